@@ -10,7 +10,7 @@ use ringscan_uring_sched::Flow;
 
 use crate::Usage;
 use crate::files::LastCopy;
-use crate::telemetry::Instrument;
+use crate::telemetry::{self, Instrument};
 
 /// A scan counts as short, and goes ahead of long ones, until it has asked for this much.
 const SHORT_BYTES_MAX: u64 = 16 << 20;
@@ -87,6 +87,9 @@ impl Accounts {
     /// Scans with the same `query` share one share. Without it, a scan is a query of its own.
     pub(crate) fn open(&self, group: &str, weight: u32, query: Option<u64>) -> Arc<Account> {
         let instruments = COUNTERS.map(|counter| Instrument::new(counter, group));
+        if !self.groups.lock().contains_key(group) {
+            telemetry::group_began(group);
+        }
         let mut groups = self.groups.lock();
         let id = groups.len() as u64;
         let group = groups.entry(group.into()).or_insert_with(|| Arc::new(Group { id, counters: Counters::default() }));

@@ -35,6 +35,8 @@ pub enum ErrorKind {
     Deadline,
     /// The engine could not start as it was told to.
     Setup,
+    /// The engine was started before a `fork`, and its threads stayed in the parent.
+    Forked,
     /// A fault in Ringscan. It fails only the query that met it.
     Internal,
 }

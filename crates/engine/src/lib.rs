@@ -27,7 +27,7 @@
 //! | Run SQL | The `ringscan-sql` crate |
 //!
 //! Scans emit [`tracing`](https://docs.rs/tracing) spans, and counters, gauges and histograms through
-//! [`metrics`](https://docs.rs/metrics). An engine does not work in the child of a `fork`: make a new one there.
+//! [`metrics`](https://docs.rs/metrics). In the child of a `fork`, make a new engine: the old one only gives errors.
 
 mod account;
 mod builder;

@@ -1,5 +1,6 @@
 //! What goes to the `metrics` recorder, if the process has one. docs/operations.md lists it all.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use metrics::{Unit, counter, describe_counter, describe_gauge, describe_histogram, gauge, histogram};
@@ -9,9 +10,14 @@ use ringscan_uring_sched::BackendKind;
 
 use crate::account::Counter;
 use crate::engine::Core;
+use crate::runtime::Alarm;
 
 /// Gauges are set when a scan ends, and at most this often while scans read.
 const GAUGE_PERIOD: Duration = Duration::from_millis(100);
+/// And this often after that, for as long as callers keep batches or snapshots.
+const HELD_PERIOD: Duration = Duration::from_secs(1);
+
+const OUTCOMES: [&str; 4] = ["finished", "dropped", "timed_out", "failed"];
 
 const BYTE_COUNTERS: [(Counter, &str, &str); 5] = [
     (Counter::ReadBytes, "ringscan_read_bytes_total", "Read from disk"),
@@ -30,7 +36,10 @@ type Gauge = (&'static str, &'static str, fn(&Core) -> usize);
 
 const GAUGES: [Gauge; 12] = [
     ("ringscan_budget_bytes", "The memory budget", |core| core.memory.pool.budget_bytes()),
-    ("ringscan_resident_bytes", "Memory that the pool has faulted in", |core| core.memory.pool.stats().resident_bytes),
+    ("ringscan_resident_bytes", "Memory that counts towards the budget", |core| {
+        let pool = core.memory.pool.stats();
+        pool.resident_bytes + pool.charged_bytes
+    }),
     ("ringscan_cache_bytes", "Memory that the cache holds", |core| core.memory.cache.bytes()),
     ("ringscan_held_bytes", "Pool memory that callers' batches keep alive", |core| core.memory.held.bytes()),
     ("ringscan_zone_bytes", "Memory that zone maps take", |core| core.memory.zone_bytes.load(Relaxed)),
@@ -61,6 +70,8 @@ pub(crate) fn describe() {
     describe_counter!("ringscan_morsels_total", "The stretches of rows that scans were cut into");
     describe_counter!("ringscan_skipped_morsels_total", "Morsels that were skipped, by reason");
     describe_counter!("ringscan_scans_total", "Scans that have ended, by outcome");
+    describe_counter!("ringscan_failed_snapshots_total", "Times that a table's files could not be listed or opened");
+    counter!("ringscan_failed_snapshots_total").increment(0);
     describe_histogram!("ringscan_scan_seconds", Unit::Seconds, "From a scan's making to its end");
     describe_histogram!("ringscan_io_wait_seconds", Unit::Seconds, "Each wait of a consumer for its next rows");
     describe_histogram!("ringscan_memory_wait_seconds", Unit::Seconds, "Each wait of wanted rows for memory");
@@ -98,14 +109,27 @@ impl Instrument {
     }
 }
 
+/// A series that began at 1 would have no rate, and an alert would miss the first failure.
+pub(crate) fn group_began(group: &str) {
+    for outcome in OUTCOMES {
+        counter!("ringscan_scans_total", "group" => group.to_owned(), "outcome" => outcome).increment(0);
+    }
+}
+
+pub(crate) fn snapshot_failed() {
+    counter!("ringscan_failed_snapshots_total").increment(1);
+}
+
 pub(crate) fn scan_ended(group: &str, outcome: &'static str, took: Duration) {
     counter!("ringscan_scans_total", "group" => group.to_owned(), "outcome" => outcome).increment(1);
     histogram!("ringscan_scan_seconds", "group" => group.to_owned()).record(took);
 }
 
-/// When the gauges were last set.
 #[derive(Default)]
-pub(crate) struct Gauges(Mutex<Option<Instant>>);
+pub(crate) struct Gauges {
+    last_set: Mutex<Option<Instant>>,
+    next: Mutex<Option<Alarm>>,
+}
 
 impl Core {
     pub(crate) fn set_gauges(&self) {
@@ -114,8 +138,24 @@ impl Core {
         }
     }
 
+    /// Sets them now, and again until callers have let go of everything.
+    pub(crate) fn follow_gauges(self: &Arc<Self>) {
+        let is_held = self.memory.held.bytes() > 0 || self.descriptors.open_count() > 0;
+        self.set_gauges();
+        let (mut next, this) = (self.gauges.next.lock(), Arc::downgrade(self));
+        if is_held && next.is_none() {
+            let again = move || {
+                if let Some(this) = this.upgrade() {
+                    *this.gauges.next.lock() = None;
+                    this.follow_gauges();
+                }
+            };
+            *next = self.timer.at(Instant::now() + HELD_PERIOD, again).ok();
+        }
+    }
+
     pub(crate) fn refresh_gauges(&self) {
-        let mut last = self.gauges.0.lock();
+        let mut last = self.gauges.last_set.lock();
         if last.is_none_or(|last| last.elapsed() >= GAUGE_PERIOD) {
             *last = Some(Instant::now());
             drop(last);

@@ -1,4 +1,4 @@
-//! A thread that ends scans at their deadlines, even ones that nobody is polling.
+//! A thread that ends scans at their deadlines, even ones that nobody is polling, and keeps gauges current.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

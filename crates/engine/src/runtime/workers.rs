@@ -7,10 +7,11 @@ use std::{io, thread};
 use async_task::Runnable;
 use crossbeam_channel::{Receiver, Sender, unbounded};
 use futures_util::FutureExt;
+use ringscan_buffer_pool::fork;
 use ringscan_uring_sched::{Completion, Read, ReadError};
 
 use super::oneshot;
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// A spawned future. Dropping it cancels the future at its next wait.
 pub(crate) type Task<T> = async_task::Task<Result<T>>;
@@ -37,6 +38,8 @@ thread_local! {
 /// The threads end once this and all its tasks are gone.
 pub(crate) struct Workers {
     jobs: Sender<Job>,
+    /// Tells the process that has the threads from its children.
+    generation: u64,
 }
 
 impl Workers {
@@ -46,7 +49,14 @@ impl Workers {
             let queue = queue.clone();
             thread::Builder::new().name(name.into()).spawn(move || work(&queue))?;
         }
-        Ok(Self { jobs })
+        Ok(Self { jobs, generation: fork::generation() })
+    }
+
+    pub(crate) fn check_process(&self) -> Result<()> {
+        if self.generation == fork::generation() {
+            return Ok(());
+        }
+        Err(Error::new(ErrorKind::Forked, "the engine was started before the process forked; make a new one here"))
     }
 
     pub(crate) fn jobs(&self) -> Sender<Job> {
@@ -54,6 +64,11 @@ impl Workers {
     }
 
     pub(crate) fn spawn<T: Send + 'static>(&self, future: impl Future<Output = Result<T>> + Send + 'static) -> Task<T> {
+        if let Err(error) = self.check_process() {
+            let (runnable, task) = async_task::spawn(async { Err(error) }, drop);
+            runnable.run();
+            return task;
+        }
         let jobs = self.jobs();
         let schedule = move |runnable| {
             let mut runnable = Some(runnable);

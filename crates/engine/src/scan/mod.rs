@@ -138,6 +138,19 @@ impl Scan {
 
     /// `count` streams that share the work, and at least one. Every row goes to exactly one of them: whichever
     /// asks first. If the scan is ordered, each stream's batches are in file order.
+    ///
+    /// ```
+    /// use futures::executor::block_on_stream;
+    /// use ringscan::{Engine, Result, ScanOptions, ScanStream};
+    ///
+    /// # let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../samples/events.arrow");
+    /// let scan = Engine::builder().build()?.scan(path, &ScanOptions::new().with_ordered(false))?;
+    /// let count = |part: ScanStream| block_on_stream(part).map(|batch| Ok(batch?.num_rows())).sum::<Result<usize>>();
+    /// let parts = scan.into_partitions(4).into_iter();
+    /// let threads: Vec<_> = parts.map(|part| std::thread::spawn(move || count(part))).collect();
+    /// assert_eq!(threads.into_iter().map(|thread| thread.join().unwrap()).sum::<Result<usize>>()?, 1000);
+    /// # Ok::<(), ringscan::Error>(())
+    /// ```
     pub fn into_partitions(self, count: usize) -> Vec<ScanStream> {
         let count = count.clamp(1, PARTITIONS_MAX);
         self.queue.set_consumers(count);
@@ -239,11 +252,16 @@ impl Stream for ScanStream {
     type Item = Result<RecordBatch>;
 
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        if let Some(Err(error)) = self.queue.as_ref().map(|queue| queue.core().workers.check_process()) {
+            // Its locks may have been held at the fork.
+            std::mem::forget(self.queue.take());
+            return Poll::Ready(Some(Err(error)));
+        }
         let item = ready!(self.poll_batch(context));
         if !matches!(item, Some(Ok(_))) {
             self.delivery = None;
             if let (Some(queue), Some(Err(error))) = (self.queue.take(), &item) {
-                queue.fail(error.clone());
+                queue.note_failure(error);
             }
         }
         Poll::Ready(item)

@@ -48,6 +48,24 @@ impl From<&str> for Column {
     }
 }
 
+impl From<&&str> for Column {
+    fn from(name: &&str) -> Self {
+        (*name).into()
+    }
+}
+
+impl From<&usize> for Column {
+    fn from(position: &usize) -> Self {
+        (*position).into()
+    }
+}
+
+impl From<&Self> for Column {
+    fn from(column: &Self) -> Self {
+        column.clone()
+    }
+}
+
 impl From<usize> for Column {
     fn from(position: usize) -> Self {
         Self { root: Root::Position(position), fields: Vec::new() }
@@ -55,8 +73,10 @@ impl From<usize> for Column {
 }
 
 /// Which columns and rows a scan reads, and on whose account. The default is everything, in file order.
+///
+/// It can be serialised, as a [`Source`](crate::Source) can, and later versions read what this one writes.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
+#[serde(default, deny_unknown_fields)]
 #[must_use]
 pub struct ScanOptions {
     pub(crate) columns: Option<Vec<Column>>,
@@ -140,6 +160,8 @@ impl ScanOptions {
 
     /// Puts the scan in a group, such as a tenant. Groups share each device in proportion to their weights,
     /// however many scans they run, and [`Stats::groups`](crate::Stats::groups) has figures for each.
+    ///
+    /// An engine keeps those figures, and their metrics, for as long as it runs. So do not name a group for each request.
     pub fn with_group(self, name: impl Into<String>, weight: u32) -> Self {
         Self { group: name.into(), group_weight: weight, ..self }
     }

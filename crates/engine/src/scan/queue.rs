@@ -172,6 +172,14 @@ impl Queue {
         ended.waiting.iter().for_each(|(_, waker)| waker.wake_by_ref());
     }
 
+    /// A consumer has been given an error. The last morsel may have been taken by then, which looks like the end.
+    pub(super) fn note_failure(&self, error: &Error) {
+        self.fail(error.clone());
+        if let Phase::Ended(outcome) = &mut self.state.lock().phase {
+            outcome.get_or_insert_with(|| error.clone());
+        }
+    }
+
     /// A consumer has gone. If it had been woken for a slot, another must be.
     pub(super) fn leave(&self, consumer: usize) {
         let mut state = self.state.lock();
@@ -245,7 +253,7 @@ impl Queue {
         waiting.into_iter().for_each(|(_, waker)| waker.wake());
     }
 
-    fn core(&self) -> &Arc<Core> {
+    pub(super) fn core(&self) -> &Arc<Core> {
         &self.request.snapshot.engine().core
     }
 

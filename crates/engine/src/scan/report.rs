@@ -44,6 +44,6 @@ impl Report {
         }
         request.account.last_copy.release();
         telemetry::scan_ended(&request.options.group, outcome, self.made.elapsed());
-        request.snapshot.engine().core.set_gauges();
+        request.snapshot.engine().core.follow_gauges();
     }
 }

@@ -33,7 +33,7 @@ use self::survey::Known;
 pub use self::survey::Survey;
 pub(crate) use self::widen::widen;
 use crate::files::Listed;
-use crate::{Engine, Pending, Result};
+use crate::{Engine, Pending, Result, telemetry};
 
 /// Where a table's files are. This is plain data that can be serialised.
 ///
@@ -122,6 +122,16 @@ impl Table {
 
     /// Reads every file as this schema: only its columns, cast to its types. A value that does not fit its
     /// type is an error. A table with a schema may have no files.
+    ///
+    /// ```
+    /// use ringscan::arrow_schema::{DataType, Field, Schema};
+    ///
+    /// # let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../samples/events.arrow");
+    /// let schema = Schema::new(vec![Field::new("play_ms", DataType::Float64, true)]);
+    /// let table = ringscan::Engine::builder().build()?.table(path).with_schema(schema.clone().into());
+    /// assert_eq!(**table.snapshot().wait()?.schema(), schema);
+    /// # Ok::<(), ringscan::Error>(())
+    /// ```
     #[must_use]
     pub fn with_schema(mut self, schema: SchemaRef) -> Self {
         self.shape.schema = Some(schema);
@@ -129,6 +139,7 @@ impl Table {
     }
 
     /// Casts one column to `data_type` in every file that has it, which settles a conflict between files.
+    /// It is no error if no file has the column, since a later one may.
     #[must_use]
     pub fn with_column_type(mut self, name: impl Into<String>, data_type: DataType) -> Self {
         self.shape.column_types.push((name.into(), data_type));
@@ -184,7 +195,13 @@ impl Table {
     /// Lists and opens the files, and reads the metadata that is not cached.
     pub fn snapshot(&self) -> Pending<Snapshot> {
         let (table, source) = (self.clone(), self.source());
-        Pending(self.engine.core.workers.spawn(async move { table.load(table.list(source).await?).await }))
+        self.look(async move { table.load(table.list(source).await?).await })
+    }
+
+    /// Starts a look at the files, under the caller's span.
+    fn look<T: Send + 'static>(&self, work: impl Future<Output = Result<T>> + Send + 'static) -> Pending<T> {
+        let counted = async { work.await.inspect_err(|_| telemetry::snapshot_failed()) };
+        Pending(self.engine.core.workers.spawn(counted.in_current_span()))
     }
 
     async fn list(&self, source: Source) -> Result<Vec<Listed>> {

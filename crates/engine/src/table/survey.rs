@@ -67,7 +67,7 @@ impl Table {
     #[doc(hidden)]
     pub fn survey(&self) -> Pending<Survey> {
         let (table, source) = (self.clone(), self.source());
-        Pending(self.engine.core.workers.spawn(async move {
+        self.look(async move {
             let listed = table.list(source).await?;
             if let Some(schema) = table.known_schema(&listed).await?
                 && let Some(folder_values) = table.folder_values(&listed, &schema)
@@ -78,7 +78,7 @@ impl Table {
                 return Ok(Survey(Inner::Listed(Arc::new(unopened))));
             }
             Ok(Survey(Inner::Opened(table.load(listed).await?)))
-        }))
+        })
     }
 
     async fn known_schema(&self, listed: &[Listed]) -> Result<Option<SchemaRef>> {
@@ -136,8 +136,7 @@ impl Survey {
             Inner::Opened(snapshot) => return Ok(snapshot.clone()),
             Inner::Listed(unopened) => Arc::clone(unopened),
         };
-        let core = Arc::clone(&unopened.table.engine.core);
-        let task = core.workers.spawn(async move {
+        let task = unopened.table.clone().look(async move {
             if let Some(wanted) = wanted {
                 // With none wanted, one is still opened, to see whether files store these columns themselves.
                 let first = wanted.iter().position(|&wanted| wanted).unwrap_or(0);

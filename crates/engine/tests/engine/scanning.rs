@@ -68,6 +68,12 @@ fn a_scan_is_plain_data() {
         serde_json::from_str::<(Source, ScanOptions)>(&serde_json::to_string(&described).unwrap()).unwrap(),
         described
     );
+    // Users may have stored this.
+    let first_form = r#"[{"Files":["a.arrow"]},{"columns":[{"root":{"Position":3},"fields":["x"]}],"row_start":5,
+        "row_end":9,"ordered":true,"batch_rows_max":32768,"caching":true,"timeout":null,"group":"g","group_weight":2,
+        "query":null,"shard":[0,1]}]"#;
+    assert_eq!(serde_json::from_str::<(Source, ScanOptions)>(first_form).unwrap(), described);
+    assert!(serde_json::from_str::<ScanOptions>(r#"{"row_edn":9}"#).is_err());
 }
 
 #[test]
