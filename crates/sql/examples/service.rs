@@ -37,7 +37,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
     let mut requests = JoinSet::new();
     for (tenant, weight) in [("paying", 3), ("free", 1)] {
         for sql in QUERIES {
-            let session = session.in_group(tenant, weight);
+            let session = session.restricted().in_group(tenant, weight);
             requests.spawn(async move {
                 let started = Instant::now();
                 let batches: Vec<_> = session.sql(sql).await?.try_collect().await?;

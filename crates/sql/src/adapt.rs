@@ -31,6 +31,11 @@ fn sql_type(data_type: &DataType) -> DataType {
     }
 }
 
+/// The type, or that of its values if it is a dictionary.
+pub(crate) fn values(data_type: &DataType) -> &DataType {
+    if let Dictionary(_, values) = data_type { values } else { data_type }
+}
+
 /// The same type, with each field that is directly inside it changed.
 pub fn map_children(data_type: &DataType, change: impl Fn(&Field) -> Field) -> DataType {
     let field = |field: &FieldRef| Arc::new(change(field));

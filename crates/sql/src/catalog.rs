@@ -80,7 +80,15 @@ impl Tables {
     }
 
     pub(crate) fn register(&self, name: String, table: Table) {
-        self.registered.lock().insert(name, table);
+        self.registered.lock().insert(name.clone(), table);
+        // SQL has lowered the case of a name that it was given without quotes.
+        for shadow in [name.to_lowercase(), name] {
+            let _ = self.others.deregister_table(&shadow);
+        }
+    }
+
+    pub(crate) fn is_registered(&self, name: &str) -> bool {
+        self.registered.lock().contains_key(name)
     }
 
     /// SQL lowers the case of a name without quotes, so a name that matches in no other way may ignore case.

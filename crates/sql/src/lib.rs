@@ -37,6 +37,7 @@ mod rules;
 mod session;
 mod sieve;
 mod source;
+mod statement;
 mod stream;
 mod struct_fields;
 mod table;
@@ -52,6 +53,8 @@ pub use rules::with_planning_rules;
 pub use session::{Session, SessionBuilder};
 #[doc(hidden)]
 pub use source::{Distributed, PlainParts, ScanNode, ScanParts};
+#[doc(hidden)]
+pub use statement::STACK_BYTES;
 pub use table::RingscanTable;
 pub use {arrow, datafusion, ringscan};
 

@@ -10,6 +10,12 @@ extensions_options! {
     /// Settings for the scans of a session, under the prefix `ringscan`.
     ///
     /// Add them with `SessionConfig::with_option_extension`. After that, `SET ringscan.group = 'acme'` works too.
+    ///
+    /// ```
+    /// let mut options = ringscan_sql::RingscanOptions::default();
+    /// options.caching = false;
+    /// let config = ringscan_sql::datafusion::prelude::SessionConfig::new().with_option_extension(options);
+    /// ```
     pub struct RingscanOptions {
         /// The group, such as a tenant, that scans belong to. A group gets one share of each device.
         pub group: String, default = String::new()

@@ -9,7 +9,8 @@ use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{Schema, SchemaRef};
 use datafusion::common::plan_err;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::datasource::listing::ListingTableUrl;
+use datafusion::datasource::TableProvider;
+use datafusion::datasource::listing::{ListingTable, ListingTableUrl};
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
@@ -17,12 +18,11 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::scalar::ScalarValue;
 use futures::{StreamExt, stream};
-use ringscan::Table;
 use tracing::{Instrument, Span};
 
 use crate::gate::Gate;
 use crate::source::{Distributed, RingscanSource};
-use crate::table::QuerySurvey;
+use crate::table::{QuerySurvey, RingscanTable};
 
 const PANDAS: &str = "pandas";
 const BATCHES_PER_PARTITION: usize = 32;
@@ -36,7 +36,7 @@ pub struct Prepared {
     pub(crate) logical: LogicalPlan,
     /// Keeps each run on the same version of the files.
     pub(crate) _surveys: Vec<QuerySurvey>,
-    pub(crate) tables: Vec<Table>,
+    pub(crate) tables: Vec<Arc<dyn TableProvider>>,
     pub(crate) input_schemas: Vec<SchemaRef>,
     pub(crate) gate: Arc<Gate>,
     pub(crate) memory_bytes: usize,
@@ -57,9 +57,24 @@ impl Prepared {
     pub async fn input_paths(&self) -> Result<Vec<PathBuf>> {
         let mut paths = Vec::new();
         for table in &self.tables {
-            paths.extend(table.survey().await.map_err(crate::external)?.paths().into_iter().map(PathBuf::from));
+            if let Some(RingscanTable { table, .. }) = table.downcast_ref() {
+                paths.extend(table.survey().await.map_err(crate::external)?.paths().into_iter().map(PathBuf::from));
+            }
+            let urls = table.downcast_ref::<ListingTable>().map_or(&[][..], |table| table.table_paths());
+            for url in urls.iter().filter(|url| url.scheme() == "file") {
+                let store = self.state.runtime_env().object_store(url)?;
+                // What is not there cannot be overwritten.
+                let Ok(files) = url.list_all_files(&self.state, store.as_ref(), "").await else { continue };
+                let files: Vec<_> = files.collect().await;
+                paths.extend(files.into_iter().flatten().map(|file| Path::new("/").join(file.location.as_ref())));
+            }
         }
         Ok(paths)
+    }
+
+    /// Whether running it changes a table or a file.
+    pub fn writes(&self) -> bool {
+        self.logical.exists(|node| Ok(matches!(node, LogicalPlan::Copy(_) | LogicalPlan::Dml(_)))).unwrap_or(true)
     }
 
     /// pandas casts columns to the types that its metadata has for their names, so that holds only for a whole table.
@@ -181,7 +196,7 @@ fn relabel(batch: RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
 pub(crate) fn with_remedy(error: DataFusionError) -> DataFusionError {
     match error.find_root() {
         DataFusionError::ResourcesExhausted(cause) => DataFusionError::ResourcesExhausted(format!(
-            "the query needs more memory than it may have; raise --query-memory, or with_query_memory_bytes in the API ({})",
+            "the query needs more memory than it may have; raise --query-memory, which is query_memory in Python and with_query_memory_bytes in Rust ({})",
             cause.lines().next().unwrap_or_default()
         )),
         _ => error,

@@ -9,8 +9,6 @@ use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder};
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::sql::sqlparser::ast;
-
 use datafusion::prelude::{SQLOptions, SessionConfig, SessionContext};
 use datafusion::sql::parser::{DFParser, Statement};
 
@@ -21,7 +19,9 @@ use crate::catalog::{NAMED, Named, PATHS, PathTables, Tables, quoted_names};
 use crate::gate::Gate;
 use crate::identifiers::Spellings;
 use crate::query::{Prepared, with_remedy};
-use crate::{Distributed, RingscanOptions, RingscanTable, RingscanTableFactory, with_planning_rules};
+use crate::rules::count_copies;
+use crate::table::providers_in;
+use crate::{Distributed, RingscanOptions, RingscanTable, RingscanTableFactory, statement, with_planning_rules};
 
 /// Larger than DataFusion's 8,192, since what each batch costs is a large part of a fast scan.
 const BATCH_ROWS: usize = 32 << 10;
@@ -82,7 +82,20 @@ impl SessionBuilder {
         Self { short_bytes_max, ..self }
     }
 
-    /// Allows `FROM 'path'`, for the paths that `open` gives a table for. By default it is refused.
+    /// Allows `FROM 'path'`, for the paths that `open` gives a table for. By default it is refused. This does not
+    /// limit `CREATE EXTERNAL TABLE` or `COPY`; [`Session::restricted`] does.
+    ///
+    /// ```
+    /// # #[tokio::main]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../samples/events.arrow");
+    /// let engine = ringscan::Engine::builder().build()?;
+    /// let builder = ringscan_sql::Session::builder(&engine);
+    /// let session = builder.with_path_tables(move |path| Some(engine.table(path))).build()?;
+    /// assert_eq!(session.sql(&format!("SELECT time, country FROM '{path}'")).await?.schema().fields().len(), 2);
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn with_path_tables(self, open: impl Fn(&str) -> Option<Table> + Send + Sync + 'static) -> Self {
         Self { paths: Arc::new(open), ..self }
     }
@@ -99,6 +112,9 @@ impl SessionBuilder {
         let runtime =
             RuntimeEnvBuilder::new().with_memory_pool(Arc::new(FairSpillPool::new(memory_bytes))).build_arc()?;
         let mut config = self.config;
+        if config.options().extensions.get::<RingscanOptions>().is_none() {
+            config = config.with_option_extension(RingscanOptions::default());
+        }
         // Each partition of a sort sets this much aside before it starts.
         let reserved = memory_bytes / 8 / config.target_partitions();
         let execution = &mut config.options_mut().execution;
@@ -183,8 +199,24 @@ impl Session {
         Self { group: Some((name.into(), weight)), ..self.clone() }
     }
 
-    /// The same session, for clients who may only query its named tables.
+    /// Whether SQL has left this name to the table that was registered under it.
     #[doc(hidden)]
+    pub fn is_registered(&self, name: &str) -> bool {
+        self.tables.is_registered(name)
+    }
+
+    /// The same session, for SQL that you did not write. It only queries the tables that have names: no paths,
+    /// DDL, `INSERT`, `COPY` or `SET`.
+    ///
+    /// ```
+    /// # #[tokio::main]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// let session = ringscan_sql::Session::builder(&ringscan::Engine::builder().build()?).build()?;
+    /// let tenant = session.restricted().in_group("acme", 1);
+    /// assert!(tenant.sql("SELECT 1").await.is_ok() && tenant.sql("SET ringscan.caching = false").await.is_err());
+    /// # Ok(())
+    /// # }
+    /// ```
     #[must_use]
     pub fn restricted(&self) -> Self {
         Self { is_restricted: true, ..self.clone() }
@@ -196,6 +228,9 @@ impl Session {
     }
 
     /// Runs one statement. It keeps its place among the running queries until the stream ends or is dropped.
+    ///
+    /// Unless the session is [`restricted`](Self::restricted), that may be any statement. `SET` and `CREATE` hold for
+    /// all clones, `COPY` writes wherever the process can, and `CREATE TABLE AS` runs outside the line and the group.
     pub async fn sql(&self, sql: &str) -> Result<SendableRecordBatchStream> {
         let state = self.context.state();
         let statement = state.sql_to_statement(sql, &state.config_options().sql_parser.dialect)?;
@@ -211,18 +246,20 @@ impl Session {
     /// Lists the files of the tables that a statement names, and plans it. `SET` and `CREATE` take effect here.
     #[doc(hidden)]
     pub async fn prepare(&self, statement: Statement) -> Result<Prepared> {
-        if self.is_restricted && !is_query(&statement) {
+        if self.is_restricted && !statement::is_query(&statement) {
             return plan_err!("{ONLY_QUERIES}");
         }
+        statement::check_depth(&statement)?;
         let (named, paths) = (Named::default(), if self.is_restricted { Vec::new() } else { quoted_names(&statement) });
         let planning = async {
-            let logical = self.logical_plan(&self.context.state(), statement).await?;
+            let logical = count_copies(self.logical_plan(&self.context.state(), statement).await?)?;
+            statement::check_explained(&logical)?;
             // `SELECT INTO` is written as a query.
             let queries = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
             if self.is_restricted && queries.verify_plan(&logical).is_err() {
                 return plan_err!("{ONLY_QUERIES}");
             }
-            Ok((RingscanTable::all_in(&logical), self.context.execute_logical_plan(logical).await?))
+            Ok((providers_in(&logical), self.context.execute_logical_plan(logical).await?))
         };
         let (tables, planned) =
             NAMED.scope(Arc::clone(&named), PATHS.scope(paths, planning)).await.map_err(with_remedy)?;
@@ -236,7 +273,9 @@ impl Session {
         let has_rows = !logical.schema().fields().is_empty();
         let input_schemas =
             named.lock().values().filter_map(|(_, survey)| Some(Arc::clone(survey.get()?.schema()))).collect();
-        let surveys = named.lock().values().filter(|_| has_rows).map(|(_, survey)| Arc::clone(survey)).collect();
+        let ours = tables.iter().filter(|_| has_rows).filter_map(|table| table.downcast_ref::<RingscanTable>());
+        let mut surveys: Vec<_> = ours.map(|table| table.query_survey(&state)).collect();
+        surveys.extend(named.lock().values().filter(|_| has_rows).map(|(_, survey)| Arc::clone(survey)));
         Ok(Prepared {
             state,
             logical,
@@ -260,17 +299,6 @@ impl Session {
             }
         }
         state.statement_to_plan(spellings.respell(statement).ok_or(error)?).await
-    }
-}
-
-fn is_query(statement: &Statement) -> bool {
-    use ast::Statement::{ExplainTable, Query, ShowColumns, ShowTables};
-    match statement {
-        Statement::Explain(explain) => is_query(&explain.statement),
-        Statement::Statement(sql) => {
-            matches!(**sql, Query(_) | ExplainTable { .. } | ShowTables { .. } | ShowColumns { .. })
-        }
-        _ => false,
     }
 }
 

@@ -34,7 +34,7 @@ type QueryKey = (String, i64);
 /// dictionary keys are at least 32 bits wide, and run-end encoding is taken off.
 #[derive(Debug)]
 pub struct RingscanTable {
-    table: Table,
+    pub(crate) table: Table,
     schema: SchemaRef,
     /// The survey that the schema came from, while the statement that took it is being planned.
     statement: Weak<OnceCell<Survey>>,
@@ -56,28 +56,13 @@ impl RingscanTable {
         Ok((Arc::new(Self::new(table, stored, Arc::downgrade(&survey))), survey))
     }
 
-    /// The tables that a plan reads, through views too.
-    pub(crate) fn all_in(plan: &LogicalPlan) -> Vec<Table> {
-        let mut tables = Vec::new();
-        let _ = plan.apply_with_subqueries(|node| {
-            if let LogicalPlan::TableScan(scan) = node
-                && let Ok(provider) = source_as_provider(&scan.source)
-            {
-                tables.extend(provider.downcast_ref::<Self>().map(|this| this.table.clone()));
-                tables.extend(provider.get_logical_plan().iter().flat_map(|view| Self::all_in(view)));
-            }
-            Ok(TreeNodeRecursion::Continue)
-        });
-        tables
-    }
-
     fn new(table: Table, stored: SchemaRef, statement: Weak<OnceCell<Survey>>) -> Self {
         let names = distinct_names(stored.fields());
         let schema = with_fields(&stored, |at, field| sql_field(&field).with_name(&names[at]));
         Self { table: table.with_earlier_schema(stored), schema, statement, queries: Mutex::default() }
     }
 
-    fn query_survey(&self, state: &dyn Session) -> QuerySurvey {
+    pub(crate) fn query_survey(&self, state: &dyn Session) -> QuerySurvey {
         if let Some(survey) = self.statement.upgrade() {
             return survey;
         }
@@ -93,6 +78,21 @@ impl RingscanTable {
             survey
         })
     }
+}
+
+/// The tables that a plan reads, of any kind, and through views too.
+pub(crate) fn providers_in(plan: &LogicalPlan) -> Vec<Arc<dyn TableProvider>> {
+    let mut providers = Vec::new();
+    let _ = plan.apply_with_subqueries(|node| {
+        if let LogicalPlan::TableScan(scan) = node
+            && let Ok(provider) = source_as_provider(&scan.source)
+        {
+            providers.extend(provider.get_logical_plan().iter().flat_map(|view| providers_in(view)));
+            providers.push(provider);
+        }
+        Ok(TreeNodeRecursion::Continue)
+    });
+    providers
 }
 
 fn with_fields(schema: &Schema, change: impl Fn(usize, Field) -> Field) -> SchemaRef {

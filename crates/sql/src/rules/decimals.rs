@@ -47,10 +47,7 @@ impl AnalyzerRule for ExactDecimals {
 /// What is cast, and the type of decimal.
 fn cast_to_decimal(expr: &Expr) -> Option<(&Expr, &DataType)> {
     let Expr::Cast(cast) = expr else { return None };
-    let to = match cast.field.data_type() {
-        DataType::Dictionary(_, values) => values,
-        plain => plain,
-    };
+    let to = crate::adapt::values(cast.field.data_type());
     matches!(to, DataType::Decimal128(_, FLOAT_SCALE..) | DataType::Decimal256(_, FLOAT_SCALE..))
         .then_some((&cast.expr, to))
 }

@@ -1,7 +1,11 @@
 //! What a session adds to DataFusion's planning. Most of it steers round faults that would give wrong answers.
 
+mod casts;
 mod decimals;
 mod filters;
+mod membership;
+mod multisets;
+mod outer_joins;
 mod projections;
 mod sorts;
 mod yielding;
@@ -11,12 +15,15 @@ use std::sync::Arc;
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::execution::SessionStateBuilder;
-use datafusion::optimizer::Optimizer;
+use datafusion::optimizer::{Optimizer, OptimizerRule};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::physical_plan::ExecutionPlan;
 
+use self::casts::FaithfulCasts;
 use self::decimals::ExactDecimals;
+use self::membership::UnknownMembership;
+pub(crate) use self::multisets::count_copies;
 use self::projections::DistinctProjections;
 
 type Plan = Arc<dyn ExecutionPlan>;
@@ -38,13 +45,24 @@ type Rewrite = fn(Plan, &ConfigOptions) -> Result<Plan>;
 /// let context = SessionContext::new_with_state(state.build());
 /// ```
 pub fn with_planning_rules(state: SessionStateBuilder) -> SessionStateBuilder {
-    let mut logical = Optimizer::new().rules;
-    let merging = logical.iter().position(|rule| rule.name() == "optimize_projections");
-    logical.insert(merging.unwrap_or(logical.len()), Arc::new(DistinctProjections));
     state
         .with_analyzer_rule(Arc::new(ExactDecimals))
-        .with_optimizer_rules(logical)
+        .with_analyzer_rule(Arc::new(UnknownMembership))
+        .with_optimizer_rules(logical())
         .with_physical_optimizer_rules(physical())
+}
+
+fn logical() -> Vec<Arc<dyn OptimizerRule + Send + Sync>> {
+    let mut rules = Vec::<Arc<dyn OptimizerRule + Send + Sync>>::new();
+    for rule in Optimizer::new().rules {
+        match rule.name() {
+            "simplify_expressions" => rules.push(Arc::new(FaithfulCasts)),
+            "optimize_projections" => rules.push(Arc::new(DistinctProjections)),
+            _ => {}
+        }
+        rules.push(rule);
+    }
+    rules
 }
 
 fn physical() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
@@ -53,6 +71,7 @@ fn physical() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
     for rule in PhysicalOptimizer::new().rules {
         match rule.name() {
             "FilterPushdown" => rules.push(ours("CarefulFilterPushdown", filters::push_down)),
+            "EnsureRequirements" => rules.extend([ours("HideConstants", outer_joins::hide_constants), rule]),
             "LimitAggregation" => rules.push(ours("CarefulLimitAggregation", sorts::limit_aggregates)),
             "LimitPushdown" => rules.extend([ours("UnpinSorts", |plan, _| sorts::unpin(plan)), rule]),
             _ => rules.push(rule),

@@ -14,6 +14,7 @@ use datafusion::physical_expr::expressions::{
 use datafusion::scalar::ScalarValue;
 
 use super::Filter;
+use crate::adapt::values;
 
 /// A filter that passes every row that `filter` does. `None` stands for one that passes all.
 pub(super) fn prunable(filter: &Filter, schema: &Schema) -> Option<Filter> {
@@ -78,10 +79,6 @@ fn keeps_order(expr: &Filter, schema: &Schema) -> bool {
         (from, to) => from == to || (from.is_numeric() && to.is_numeric()) || (from.is_string() && to.is_string()),
     };
     is_monotonic && !cast.cast_options().safe && keeps_order(cast.expr(), schema)
-}
-
-fn values(data_type: &DataType) -> &DataType {
-    if let DataType::Dictionary(_, values) = data_type { values } else { data_type }
 }
 
 /// Whether an expression may give floats, at any depth.

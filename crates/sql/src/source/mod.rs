@@ -34,6 +34,7 @@ use datafusion::physical_plan::{DisplayFormatType, ExecutionPlan, Partitioning, 
 use datafusion::prelude::SessionConfig;
 use parking_lot::Mutex;
 use ringscan::{Column, Scan, ScanOptions, ScanStream, Snapshot};
+use tracing::Span;
 
 pub use self::travel::{Distributed, PlainParts, ScanNode, ScanParts};
 use crate::meter::Meter;
@@ -75,6 +76,8 @@ pub(crate) struct RingscanSource {
     pub(crate) bytes: u64,
     partitions: usize,
     metrics: ExecutionPlanMetricsSet,
+    /// The span in which it was planned. DataFusion opens partitions in tasks that have none.
+    span: Span,
 }
 
 /// The partitions of one execution that have not been opened yet.
@@ -123,6 +126,7 @@ impl RingscanSource {
                 config.target_partitions()
             },
             metrics: ExecutionPlanMetricsSet::new(),
+            span: Span::current(),
         }
     }
 
@@ -189,7 +193,7 @@ impl RingscanSource {
 
     /// A scan for all partitions to share, or for one alone.
     fn scan(&self, context: &Arc<TaskContext>, shard: Option<usize>) -> Result<Scan> {
-        let config = context.session_config();
+        let (config, _entered) = (context.session_config(), self.span.enter());
         let ours = config.options().extensions.get::<RingscanOptions>().cloned().unwrap_or_default();
         let options = ScanOptions::new()
             .with_columns(self.columns.iter().cloned())

@@ -287,7 +287,8 @@ async fn skipping_never_changes_an_answer() {
         let plain = SessionConfig::new().set_bool("datafusion.optimizer.enable_dynamic_filter_pushdown", false);
         let mut rules = PhysicalOptimizer::new().rules;
         rules.retain(|rule| !rule.name().starts_with("FilterPushdown"));
-        let state = SessionStateBuilder::new_with_default_features().with_physical_optimizer_rules(rules);
+        let state = ringscan_sql::with_planning_rules(SessionStateBuilder::new_with_default_features());
+        let state = state.with_physical_optimizer_rules(rules);
         let reference = SessionContext::new_with_state(state.with_config(plain.with_target_partitions(1)).build());
         reference.register_table("t", Arc::new(MemTable::try_new(rows.schema(), vec![vec![rows]]).unwrap())).unwrap();
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Float64Array, Int32Array, RunArray, StructArray};
+use arrow::array::{Float64Array, Int32Array, RunArray, StructArray, TimestampSecondArray};
 use datafusion::prelude::{SessionConfig, SessionContext};
 use ringscan::SortKey;
 use ringscan_sql::{RingscanTable, Session};
@@ -107,6 +107,52 @@ async fn a_projection_that_repeats_the_one_below_it_is_applied_again() {
     fixture.write("a.arrow", [("id", ints([0]))]);
     let sql = "SELECT id, x + 1 AS x FROM (SELECT id, x + 1 AS x FROM (SELECT id, id AS x FROM t))";
     assert_eq!(ask(&fixture.session(), sql).await.unwrap(), "0 2");
+}
+
+#[tokio::test]
+async fn copies_are_counted_and_a_null_member_makes_a_miss_unknown() {
+    let session = Fixture::new(32).session();
+    for sql in [
+        "CREATE TABLE a (x INT, k INT) AS VALUES (1, 1), (1, 1), (1, 1), (2, 1), (NULL, 2), (NULL, 3)",
+        "CREATE TABLE b (x INT, k INT) AS VALUES (1, 1), (NULL, 2), (3, NULL)",
+        "CREATE VIEW rest AS SELECT x FROM a EXCEPT ALL SELECT x FROM b",
+        "CREATE TABLE kept AS SELECT x FROM a WHERE EXISTS (SELECT 1 FROM b WHERE b.x IS NOT DISTINCT FROM a.x)",
+    ] {
+        ask(&session, sql).await.unwrap();
+    }
+    let cases = [
+        ("SELECT * FROM rest ORDER BY 1", "1|1|2|"),
+        ("SELECT * FROM rest EXCEPT ALL SELECT x FROM b ORDER BY 1", "1|2"),
+        ("SELECT x FROM a INTERSECT ALL SELECT x FROM b ORDER BY 1", "1|"),
+        ("SELECT count(*) FROM kept", "5"),
+        ("SELECT count(*) FROM a WHERE x NOT IN (SELECT x FROM b) OR k = 3", "1"),
+        ("SELECT count(*) FROM a WHERE 5 NOT IN (SELECT x FROM b)", "0"),
+        ("SELECT count(*) FROM a WHERE (x IN (SELECT x FROM b)) IS NULL", "3"),
+        ("SELECT x, k FROM a WHERE x NOT IN (SELECT x FROM b WHERE b.k = a.k) ORDER BY k", "2 1| 3"),
+    ];
+    let mut answers = Vec::new();
+    for (sql, _) in cases {
+        answers.push(ask(&session, sql).await.unwrap());
+    }
+    assert_eq!(answers, cases.map(|(_, expected)| expected));
+}
+
+#[tokio::test]
+async fn a_constant_is_one_no_more_after_an_outer_join() {
+    let fixture = Fixture::new(32);
+    fixture.write("a.arrow", [("id", ints(0..4))]);
+    let joined = "t LEFT JOIN (SELECT id, 1 AS flag FROM t WHERE id % 2 = 0) b USING (id)";
+    let sql = format!("SELECT id FROM {joined} ORDER BY flag NULLS FIRST, id");
+    assert_eq!(ask(&fixture.session(), &sql).await.unwrap(), "1|3|0|2");
+}
+
+#[tokio::test]
+async fn a_constant_that_is_finer_than_its_column_still_skips() {
+    let fixture = Fixture::new(32);
+    fixture.write("s.arrow", [("s", Arc::new(TimestampSecondArray::from_iter_values(0..ROWS)))]);
+    let (session, _) = both(&fixture, &["s"], 2).await;
+    let sql = "EXPLAIN SELECT s FROM s WHERE s < TIMESTAMP '1970-01-01 00:00:02.5'";
+    assert!(ask(&session, sql).await.unwrap().contains("predicate=s@0 < 3"));
 }
 
 #[tokio::test]

@@ -241,7 +241,34 @@ async fn a_prometheus_exporter_gets_each_groups_figures() {
     assert!(
         page.contains("ringscan_morsels_total{group=\"metered\"} 1\n") && page.contains("# HELP ringscan_cache_bytes")
     );
-    while !metrics.render().contains("ringscan_scans_total{group=\"metered\",outcome=\"finished\"} 1\n") {
+    assert!(page.contains("ringscan_scans_total{group=\"metered\",outcome=\"failed\"} 0\n"));
+
+    // This scan's only morsel is its last, and fails.
+    let session = fixture.session().in_group("metered", 1);
+    session.register(
+        "t",
+        fixture.engine.table(fixture.folder.path()).with_sort_order([ringscan::SortKey::descending("id")]),
+    );
+    ask(&session, "SELECT id FROM t").await.unwrap_err();
+    fixture.engine.table("no/such/file").snapshot().await.unwrap_err();
+    let ended = |outcome| format!("ringscan_scans_total{{group=\"metered\",outcome=\"{outcome}\"}} 1\n");
+    let began = std::time::Instant::now();
+    while !["finished", "failed"].iter().all(|outcome| metrics.render().contains(&ended(outcome))) {
+        assert!(began.elapsed().as_secs() < 60, "{}", metrics.render());
         tokio::task::yield_now().await;
     }
+    assert!(!metrics.render().contains("ringscan_failed_snapshots_total 0\n"));
+}
+
+#[tokio::test]
+async fn a_registered_table_replaces_any_other_and_a_config_of_ones_own_keeps_groups() {
+    let fixture = Fixture::new(32);
+    fixture.write_rows(3);
+    let session = fixture.session_with(|builder| builder.with_config(|_| SessionConfig::new()));
+    ask(&session, "CREATE TABLE u AS SELECT 7 AS id").await.unwrap();
+    ask(&session, "EXPLAIN DELETE FROM u").await.unwrap_err();
+    assert_eq!(ask(&session, "SELECT sum(id) FROM u").await.unwrap(), "7");
+    session.register("u", fixture.engine.table(fixture.folder.path()));
+    assert_eq!(ask(&session.in_group("acme", 1), "SELECT sum(id) FROM u").await.unwrap(), "3");
+    assert!(fixture.engine.stats().groups.contains_key("acme"));
 }

@@ -1,0 +1,183 @@
+//! Keeps a comparison true to its casts.
+//!
+//! DataFusion turns `CAST(x AS t) < constant` into `x < CAST(constant AS the type of x)`, which lets scans skip. That is
+//! wrong if the cast changes values, as `AT TIME ZONE` does, or if the constant is finer than the unit of `x`. Such a
+//! constant is rounded where that gives the same answer, and otherwise the cast is hidden inside a function.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, TimeUnit};
+use datafusion::common::DFSchema;
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::error::Result;
+use datafusion::functions::core::with_metadata;
+use datafusion::logical_expr::expr_rewriter::NamePreserver;
+use datafusion::logical_expr::simplify::SimplifyContext;
+use datafusion::logical_expr::utils::merge_schema;
+use datafusion::logical_expr::{Cast, Expr, ExprSchemable, LogicalPlan, Operator, TryCast, lit};
+use datafusion::optimizer::simplify_expressions::ExprSimplifier;
+use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
+use datafusion::scalar::ScalarValue;
+
+use crate::adapt::values;
+
+/// It runs just before DataFusion simplifies expressions, in every pass.
+#[derive(Debug)]
+pub(super) struct FaithfulCasts;
+
+impl OptimizerRule for FaithfulCasts {
+    fn name(&self) -> &str {
+        "faithful_casts"
+    }
+
+    fn apply_order(&self) -> Option<ApplyOrder> {
+        Some(ApplyOrder::BottomUp)
+    }
+
+    fn rewrite(&self, plan: LogicalPlan, config: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
+        let mut has_casts = false;
+        plan.apply_expressions(|expr| {
+            has_casts = has_casts || expr.exists(|it| Ok(is_cast(it)))?;
+            Ok(TreeNodeRecursion::Continue)
+        })?;
+        if !has_casts {
+            return Ok(Transformed::no(plan));
+        }
+        let schema = Arc::new(match &plan {
+            LogicalPlan::TableScan(scan) => {
+                DFSchema::try_from_qualified_schema(scan.table_name.clone(), &scan.source.schema())?
+            }
+            other => merge_schema(&other.inputs()),
+        });
+        let context = SimplifyContext::builder()
+            .with_schema(Arc::clone(&schema))
+            .with_config_options(config.options())
+            .with_query_execution_start_time(config.query_execution_start_time());
+        let (judge, names) =
+            (Judge { simplifier: ExprSimplifier::new(context.build()), schema }, NamePreserver::new(&plan));
+        let guard = |expr: Expr| {
+            let name = names.save(&expr);
+            Ok(expr.transform_up(|it| Ok(judge.comparison(it)))?.update_data(|expr| name.restore(expr)))
+        };
+        plan.map_expressions(|expr| match expr {
+            Expr::GroupingSet(_) => expr.map_children(guard),
+            _ => guard(expr),
+        })
+    }
+}
+
+fn is_cast(expr: &Expr) -> bool {
+    matches!(expr, Expr::Cast(_) | Expr::TryCast(_))
+        || matches!(expr, Expr::ScalarFunction(call) if matches!(call.name(), "arrow_cast" | "arrow_try_cast"))
+}
+
+/// Which way a constant can be rounded to a coarser unit, without changing a comparison.
+#[derive(Clone, Copy)]
+enum Rounding {
+    Up,
+    Down,
+    Never,
+}
+
+struct Judge {
+    simplifier: ExprSimplifier,
+    schema: Arc<DFSchema>,
+}
+
+impl Judge {
+    fn comparison(&self, mut expr: Expr) -> Transformed<Expr> {
+        let is_changed = match &mut expr {
+            Expr::BinaryExpr(binary) if binary.op.supports_propagation() => {
+                let (right, left) = match binary.op {
+                    Operator::GtEq | Operator::Lt => (Rounding::Up, Rounding::Down),
+                    Operator::Gt | Operator::LtEq => (Rounding::Down, Rounding::Up),
+                    _ => (Rounding::Never, Rounding::Never),
+                };
+                self.guard(&mut binary.left, [(&mut *binary.right, right)])
+                    | self.guard(&mut binary.right, [(&mut *binary.left, left)])
+            }
+            Expr::Between(it) => {
+                self.guard(&mut it.expr, [(&mut *it.low, Rounding::Up), (&mut *it.high, Rounding::Down)])
+            }
+            Expr::InList(it) => self.guard(&mut it.expr, it.list.iter_mut().map(|item| (item, Rounding::Never))),
+            _ => false,
+        };
+        Transformed::new_transformed(expr, is_changed)
+    }
+
+    /// Makes it safe to compare `value` with `others`, and tells whether that took a change.
+    fn guard<'a>(&self, value: &mut Expr, others: impl IntoIterator<Item = (&'a mut Expr, Rounding)>) -> bool {
+        if !value.exists(|it| Ok(is_cast(it))).unwrap_or(false) {
+            return false;
+        }
+        let simple = |expr: &Expr| self.simplifier.simplify(expr.clone()).ok();
+        let Some(step) = simple(value).map(|value| self.step(&value)).filter(|&step| step != Some(1)) else {
+            return false;
+        };
+        let mut is_changed = false;
+        for (other, rounding) in others {
+            let Some(Expr::Literal(constant, _)) = simple(other) else { continue };
+            let Some(rounded) = step.and_then(|step| round(&constant, step, rounding)) else {
+                *value = with_metadata().call(vec![std::mem::take(value), lit("ringscan.cast"), lit("kept")]);
+                return true;
+            };
+            if rounded != constant {
+                (*other, is_changed) = (lit(rounded), true);
+            }
+        }
+        is_changed
+    }
+
+    /// The gap between the values that a chain of casts can give, or `None` if they are not the values that it takes.
+    fn step(&self, expr: &Expr) -> Option<i64> {
+        let (Expr::Cast(Cast { expr: inner, field }) | Expr::TryCast(TryCast { expr: inner, field })) = expr else {
+            return Some(1);
+        };
+        let Ok(from) = inner.get_type(&self.schema) else { return Some(1) };
+        let own = match (values(&from), values(field.data_type())) {
+            (DataType::Timestamp(_, None), DataType::Timestamp(_, Some(zone))) if !is_utc(zone) => None,
+            (DataType::Timestamp(from, _), DataType::Timestamp(to, _)) => Some((ticks(*to) / ticks(*from)).max(1)),
+            (from, to) if scale(from) > scale(to) && !to.is_floating() && !to.is_string() => None,
+            (from, to) if from != to && !from.is_string() && matches!(expr, Expr::TryCast(_)) => None,
+            _ => Some(1),
+        };
+        own?.checked_mul(self.step(inner)?)
+    }
+}
+
+/// The multiple of `step` that compares as `constant` does, if there is one.
+fn round(constant: &ScalarValue, step: i64, rounding: Rounding) -> Option<ScalarValue> {
+    if constant.is_null() {
+        return Some(constant.clone());
+    }
+    let ScalarValue::Int64(Some(value)) = constant.cast_to(&DataType::Int64).ok()? else { return None };
+    let rounded = match (value.rem_euclid(step), rounding) {
+        (0, _) => return Some(constant.clone()),
+        _ if !constant.data_type().is_temporal() => return None,
+        (rest, Rounding::Up) => value.checked_add(step - rest)?,
+        (rest, Rounding::Down) => value.checked_sub(rest)?,
+        (_, Rounding::Never) => return None,
+    };
+    ScalarValue::from(rounded).cast_to(&constant.data_type()).ok()
+}
+
+fn ticks(unit: TimeUnit) -> i64 {
+    match unit {
+        TimeUnit::Second => 1,
+        TimeUnit::Millisecond => 1_000,
+        TimeUnit::Microsecond => 1_000_000,
+        TimeUnit::Nanosecond => 1_000_000_000,
+    }
+}
+
+fn scale(data_type: &DataType) -> i8 {
+    use DataType::*;
+    match data_type {
+        Decimal32(_, scale) | Decimal64(_, scale) | Decimal128(_, scale) | Decimal256(_, scale) => *scale,
+        _ => 0,
+    }
+}
+
+fn is_utc(zone: &str) -> bool {
+    matches!(zone, "UTC" | "Etc/UTC" | "+00:00" | "+00")
+}
