@@ -12,8 +12,8 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 use tonic::transport::Channel;
 
-use crate::error::{causes, refusal};
-use crate::{Error, Result, Security};
+use crate::error::causes;
+use crate::{Error, ErrorKind, Result, Security};
 
 /// A connection to a [`Server`](crate::Server). Clones share it.
 #[derive(Clone)]
@@ -23,7 +23,7 @@ impl Client {
     /// `url` is `grpc://HOST:PORT` or `grpc+tls://HOST:PORT`.
     pub async fn connect(url: &str, security: &Security) -> Result<Self> {
         let channel = security.endpoint(url)?.connect().await;
-        let channel = channel.map_err(|error| Error::Network(format!("cannot reach {url}: {}", causes(&error))))?;
+        let channel = channel.map_err(|error| Error::network(format!("cannot reach {url}: {}", causes(&error))))?;
         let mut client = FlightSqlServiceClient::new_from_inner(
             FlightServiceClient::new(channel).max_decoding_message_size(usize::MAX),
         );
@@ -33,12 +33,31 @@ impl Client {
         Ok(Self(client))
     }
 
-    /// Runs one statement. Dropping the stream cancels it.
+    /// Runs one statement. Dropping the stream cancels it. A failure, here or in the stream, is an [`Error`] inside
+    /// `DataFusionError::External`.
+    ///
+    /// ```
+    /// use ringscan_server::datafusion::error::DataFusionError;
+    /// use ringscan_server::{Client, Error, ErrorKind, Security, Server};
+    ///
+    /// # #[tokio::main]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let session = ringscan_sql::Session::builder(&ringscan::Engine::builder().build()?).build()?;
+    /// let server = Server::new(&session).bind("127.0.0.1:0".parse()?, &Security::new().with_token("right")).await?;
+    /// let url = server.url();
+    /// tokio::spawn(server.serve(std::future::pending()));
+    ///
+    /// let client = Client::connect(&url, &Security::new().with_token("wrong")).await?;
+    /// let Err(DataFusionError::External(cause)) = client.sql("SELECT 1").await else { panic!("it was let in") };
+    /// assert_eq!(cause.downcast_ref().map(Error::kind), Some(ErrorKind::Unauthenticated));
+    /// # Ok(())
+    /// # }
+    /// ```
     pub async fn sql(&self, sql: &str) -> Result<SendableRecordBatchStream, DataFusionError> {
         let client = self.0.clone();
         let info = client.clone().execute(sql.into(), None).await.map_err(failure)?;
         let tickets: Vec<_> = info.endpoint.iter().filter_map(|endpoint| endpoint.ticket.clone()).collect();
-        let schema = Arc::new(info.try_decode_schema()?);
+        let schema = Arc::new(info.try_decode_schema().map_err(|error| failure(error.into()))?);
         let parts = stream::iter(tickets).flat_map(move |ticket| {
             let mut client = client.clone();
             async move { client.do_get(ticket).await }.try_flatten_stream().map_err(failure).boxed()
@@ -52,7 +71,8 @@ impl Client {
                     .map(|it| it.data_type())
                     .eq(batch.columns().iter().map(|it| it.data_type())) =>
             {
-                Err(DataFusionError::Execution("the table's columns changed as the query began; run it again".into()))
+                let message = "the table's columns changed as the query began; run it again";
+                Err(DataFusionError::External(Error::new(ErrorKind::Changed, message).into()))
             }
             other => other,
         });
@@ -61,10 +81,10 @@ impl Client {
 }
 
 fn failure(error: FlightError) -> DataFusionError {
-    DataFusionError::Execution(match error {
-        FlightError::Tonic(status) => refusal(&status),
-        other => other.to_string(),
-    })
+    DataFusionError::External(Box::new(match error {
+        FlightError::Tonic(status) => Error::from_status(&status),
+        other => Error::new(ErrorKind::Failed, other),
+    }))
 }
 
 impl fmt::Debug for Client {

@@ -30,6 +30,7 @@
 mod client;
 #[cfg(feature = "cluster")]
 mod cluster;
+mod connection;
 mod error;
 mod flight;
 mod listener;
@@ -39,9 +40,10 @@ mod text;
 pub use client::Client;
 #[cfg(feature = "cluster")]
 pub use cluster::{Cluster, Worker};
-pub use error::{Error, Result};
+pub use error::{Error, ErrorKind, Result};
 pub use flight::Server;
 pub use listener::Listener;
+pub use ringscan_sql::{self, arrow, datafusion, ringscan};
 pub use security::Security;
 #[doc(hidden)]
 pub use text::split_statements;

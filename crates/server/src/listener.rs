@@ -10,7 +10,8 @@ use axum::http::{HeaderValue, StatusCode};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-use futures::FutureExt;
+use futures::channel::oneshot;
+use futures::{FutureExt, TryStreamExt};
 use subtle::ConstantTimeEq;
 use tokio::net::TcpListener;
 use tonic::Status;
@@ -18,6 +19,7 @@ use tonic::service::Routes;
 use tonic::transport::server::TcpIncoming;
 use tonic::transport::{Server, ServerTlsConfig};
 
+use crate::connection::Connection;
 use crate::error::causes;
 use crate::{Error, Result, Security};
 
@@ -34,6 +36,7 @@ pub struct Listener {
     url: String,
     server: Server,
     routes: axum::Router,
+    metrics: axum::Router,
     token: Option<HeaderValue>,
     grace: Duration,
 }
@@ -42,7 +45,8 @@ impl Listener {
     pub(crate) async fn bind(routes: Routes, address: SocketAddr, security: &Security) -> Result<Self> {
         let token = security.header()?;
         if token.is_none() && !address.ip().to_canonical().is_loopback() {
-            return Err(Error::TokenNeeded(address));
+            let remedy = "give --token-file or set RINGSCAN_TOKEN";
+            return Err(Error::invalid(format!("{address} is not a loopback address, so it needs a token; {remedy}")));
         }
         let mut server = Server::builder()
             .accept_http1(true)
@@ -51,14 +55,22 @@ impl Listener {
         if let Some(identity) = security.identity.clone() {
             let tls = server.tls_config(ServerTlsConfig::new().identity(identity).timeout(HANDSHAKE_TIMEOUT));
             server = tls.map_err(|error| {
-                Error::Invalid(format!("the certificate or its key cannot be used: {}", causes(&error)))
+                Error::invalid(format!("the certificate or its key cannot be used: {}", causes(&error)))
             })?;
         }
-        let failed = |error| Error::Network(format!("cannot listen on {address}: {error}"));
+        let failed = |error| Error::network(format!("cannot listen on {address}: {error}"));
         let socket = TcpListener::bind(address).await.map_err(failed)?;
         let scheme = if security.identity.is_some() { "grpc+tls" } else { "grpc" };
         let url = format!("{scheme}://{}", socket.local_addr().map_err(failed)?);
-        Ok(Self { socket, url, server, routes: routes.into_axum_router(), token, grace: GRACE })
+        Ok(Self {
+            socket,
+            url,
+            server,
+            routes: routes.into_axum_router(),
+            metrics: axum::Router::new(),
+            token,
+            grace: GRACE,
+        })
     }
 
     /// Such as `grpc://127.0.0.1:50051`, with the port that was really given.
@@ -69,7 +81,7 @@ impl Listener {
     /// Answers `GET /metrics` with what `render` gives, to callers who have the token.
     pub fn with_metrics(self, render: impl Fn() -> String + Clone + Send + Sync + 'static) -> Self {
         let page = move || std::future::ready(([(CONTENT_TYPE, "text/plain; version=0.0.4")], render()));
-        Self { routes: self.routes.route("/metrics", get(page)), ..self }
+        Self { metrics: axum::Router::new().route("/metrics", get(page)), ..self }
     }
 
     /// How long running queries may go on after the stop. The default is 25 seconds.
@@ -78,15 +90,20 @@ impl Listener {
     }
 
     /// Answers until `stop` is ready. It then takes no new calls, and returns when the running ones have ended.
+    /// Any that outlast the grace, or this future, lose their connections and are cancelled.
     pub async fn serve(self, stop: impl Future<Output = ()> + Send) -> Result<()> {
-        let Self { socket, mut server, routes, token, grace, .. } = self;
-        let guarded = routes.layer(middleware::from_fn(move |request, next| check_token(token.clone(), request, next)));
+        let Self { socket, mut server, routes, metrics, token, grace, .. } = self;
+        let guarded = routes
+            .merge(metrics)
+            .layer(middleware::from_fn(move |request, next| check_token(token.clone(), request, next)));
         let (_, health) = tonic_health::server::health_reporter();
         let routes = Routes::from(guarded.route("/healthz", get(async || "ok\n"))).add_service(health);
-        let (stop, incoming) = (stop.shared(), TcpIncoming::from(socket).with_nodelay(Some(true)));
+        let (stop, (_serving, ended)) = (stop.shared(), oneshot::channel());
+        let (ended, incoming) = (ended.shared(), TcpIncoming::from(socket).with_nodelay(Some(true)));
+        let incoming = incoming.map_ok(|socket| Connection::new(socket, ended.clone()));
         tokio::select! {
             served = server.add_routes(routes).serve_with_incoming_shutdown(incoming, stop.clone()) => {
-                served.map_err(|error| Error::Network(causes(&error)))
+                served.map_err(|error| Error::network(causes(&error)))
             }
             () = stop.then(|()| tokio::time::sleep(grace)) => Ok(()),
         }
@@ -108,5 +125,33 @@ async fn check_token(token: Option<HeaderValue>, request: Request, next: Next) -
 impl fmt::Debug for Listener {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Listener").field(&self.url).finish()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::StreamExt;
+    use ringscan_sql::Session;
+
+    use super::*;
+    use crate::Client;
+
+    #[tokio::test]
+    async fn a_query_that_outlasts_the_grace_gives_up_its_place() {
+        let engine = ringscan::Engine::builder().build().unwrap();
+        let session = Session::builder(&engine).with_concurrent_queries_max(1).build().unwrap();
+        let listener = crate::Server::new(&session).with_query_timeout(Duration::MAX);
+        let listener = listener.bind(([127, 0, 0, 1], 0).into(), &Security::new()).await.unwrap();
+        let listener = listener.with_grace(Duration::ZERO).with_metrics(String::new).with_metrics(String::new);
+        let (url, (stop, stopped)) = (listener.url(), oneshot::channel::<()>());
+        let served = tokio::spawn(listener.serve(stopped.map(drop)));
+
+        let client = Client::connect(&url, &Security::new()).await.unwrap();
+        let mut rows = client.sql("SELECT * FROM range(1000000000000000)").await.unwrap();
+        rows.next().await.unwrap().unwrap();
+        drop(stop);
+        served.await.unwrap().unwrap();
+        let next = tokio::time::timeout(Duration::from_secs(60), session.sql("SELECT 1")).await;
+        assert!(next.is_ok_and(|rows| rows.is_ok()));
     }
 }

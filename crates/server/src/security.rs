@@ -52,13 +52,13 @@ impl Security {
             header.set_sensitive(true);
             Some(header)
         };
-        let invalid = || Error::Invalid("the token must be one word of printable ASCII".into());
+        let invalid = || Error::invalid("the token must be one word of printable ASCII");
         self.token.as_ref().map(|token| header(token).ok_or_else(invalid)).transpose()
     }
 
     /// `url` has the scheme `grpc`, `grpc+tls`, `http` or `https`. With none, TLS is used if an authority is set.
     pub(crate) fn endpoint(&self, url: &str) -> Result<Endpoint> {
-        let invalid = |cause: &str| Error::Invalid(format!("{url}: {cause}"));
+        let invalid = |cause: &str| Error::invalid(format!("{url}: {cause}"));
         let (is_tls, address) = match url.trim().split_once("://") {
             None => (self.authority.is_some(), url.trim()),
             Some(("grpc" | "grpc+tcp" | "http", address)) => (false, address),

@@ -16,7 +16,6 @@ use tonic::transport::Channel;
 use tower::ServiceExt;
 use url::Url;
 
-use crate::error::refusal;
 use crate::{Result, Security};
 
 /// Plans are not exchanged between versions.
@@ -56,7 +55,7 @@ impl Channels {
             Ok(Ok(info)) if info.version == VERSION => Ok(()),
             Ok(Ok(info)) => Err(format!("it is {:?}, and this is {VERSION}", info.version)),
             Ok(Err(DataFusionError::External(ref error))) if let Some(status) = error.downcast_ref() => {
-                Err(refusal(status))
+                Err(crate::Error::from_status(status).to_string())
             }
             Ok(Err(error)) => Err(ringscan_sql::error_message(&error)),
             Err(_) => {

@@ -55,7 +55,11 @@ use crate::{Error, Result, Security};
 /// # }
 /// ```
 #[derive(Debug, Clone)]
-pub struct Cluster {
+pub struct Cluster(Members);
+
+/// Apart from [`Cluster`], so that the traits of `datafusion-distributed` are no part of this crate's interface.
+#[derive(Debug, Clone)]
+struct Members {
     workers: Arc<[Url]>,
     /// Those that answered when a query last asked.
     alive: Arc<Mutex<Vec<Url>>>,
@@ -67,20 +71,20 @@ impl Cluster {
     pub fn new(urls: impl IntoIterator<Item = impl AsRef<str>>, security: &Security) -> Result<Self> {
         let parse = |url: &str| {
             Url::parse(&security.endpoint(url)?.uri().to_string())
-                .map_err(|error| Error::Invalid(format!("{url}: {error}")))
+                .map_err(|error| Error::invalid(format!("{url}: {error}")))
         };
         let mut workers = urls.into_iter().map(|url| parse(url.as_ref())).collect::<Result<Vec<_>>>()?;
         workers.sort();
         workers.dedup();
         if workers.is_empty() {
-            return Err(Error::Invalid("a cluster needs at least one worker".into()));
+            return Err(Error::invalid("a cluster needs at least one worker"));
         }
-        Ok(Self { workers: workers.into(), alive: Arc::default(), channels: Channels::new(security)? })
+        Ok(Self(Members { workers: workers.into(), alive: Arc::default(), channels: Channels::new(security)? }))
     }
 
     /// Makes a session run its queries on these workers.
     pub fn attach(&self, session: SessionBuilder) -> SessionBuilder {
-        let this = self.clone();
+        let this = self.0.clone();
         // With one partition, no plan has a place to be cut at.
         let session = session.with_config(|config| {
             let partitions = config.target_partitions().max(2);
@@ -121,7 +125,7 @@ fn explain(error: DataFusionError) -> DataFusionError {
 }
 
 #[async_trait]
-impl QueryPlanner for Cluster {
+impl QueryPlanner for Members {
     async fn create_physical_plan(
         &self,
         logical: &LogicalPlan,

@@ -15,7 +15,7 @@ use ringscan_sql::ScanNode;
 use twox_hash::XxHash64;
 use url::Url;
 
-use super::Cluster;
+use super::Members;
 use super::codec::shared_name;
 
 /// The place of the worker that scores highest for a file. Adding or losing a worker moves only its share.
@@ -24,7 +24,7 @@ fn owner(file: &Path, workers: &[Url]) -> Option<usize> {
     (0..workers.len()).max_by_key(|&at| XxHash64::oneshot(seed, workers[at].as_str().as_bytes()))
 }
 
-impl WorkerResolver for Cluster {
+impl WorkerResolver for Members {
     fn get_urls(&self) -> Result<Vec<Url>> {
         Ok(self.alive.lock().clone())
     }
@@ -40,7 +40,7 @@ pub(super) fn task_count(event: DesiredTaskCountEvent<'_>) -> Option<Result<Desi
     }))
 }
 
-impl ScaleUpLeafNodeHandler for Cluster {
+impl ScaleUpLeafNodeHandler for Members {
     /// However the list of workers has changed since the tasks were counted, each file is in exactly one share.
     fn handle(&self, event: ScaleUpLeafNodeEvent<'_>) -> Option<Result<ScaleUpLeafNodeEventResponse>> {
         let scan = ScanNode::of(event.plan.as_ref())?;

@@ -56,13 +56,13 @@ impl Worker {
     /// Takes the port. Any address but loopback needs a token, which is also what it shows to other workers.
     pub async fn bind(mut self, address: SocketAddr, security: &Security) -> Result<Listener> {
         if self.roots.is_empty() {
-            return Err(Error::Invalid("a worker needs at least one root to read under; give --root".into()));
+            return Err(Error::invalid("a worker needs at least one root to read under; give --root"));
         }
         for root in self.roots.iter_mut().filter(|root| as_url(root).is_none()) {
             *root = fs::canonicalize(&root)
-                .map_err(|error| Error::Invalid(format!("the root {}: {error}", root.display())))?;
+                .map_err(|error| Error::invalid(format!("the root {}: {error}", root.display())))?;
         }
-        let invalid = |error: DataFusionError| Error::Invalid(ringscan_sql::error_message(&error));
+        let invalid = |error: DataFusionError| Error::invalid(ringscan_sql::error_message(&error));
         let session = self
             .query_memory_bytes
             .into_iter()

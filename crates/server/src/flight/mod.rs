@@ -16,7 +16,7 @@ use tonic::service::Routes;
 
 use self::queries::Queries;
 use self::service::Service;
-use crate::{Error, Listener, Result, Security};
+use crate::{Error, ErrorKind, Listener, Result, Security};
 
 /// Room in a message for a statement's parameters.
 const PARAMETER_BYTES_MAX: usize = 4 << 20;
@@ -53,7 +53,8 @@ impl Server {
     pub async fn bind(self, address: SocketAddr, security: &Security) -> Result<Listener> {
         // Somewhat longer messages are taken, so that the refusal can be a clear one.
         let message_bytes_max = self.statement_bytes_max.saturating_mul(2).saturating_add(PARAMETER_BYTES_MAX);
-        let queries = Queries::start(self).map_err(|error| Error::Invalid(format!("cannot start threads: {error}")))?;
+        let queries = Queries::start(self)
+            .map_err(|error| Error::new(ErrorKind::Failed, format!("cannot start threads: {error}")))?;
         let service = FlightServiceServer::new(Service(queries)).max_decoding_message_size(message_bytes_max);
         Listener::bind(Routes::new(service), address, security).await
     }

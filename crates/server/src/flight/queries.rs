@@ -9,7 +9,7 @@ use datafusion::error::{DataFusionError, Result};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use ringscan::ErrorKind;
-use ringscan_sql::{Overloaded, Prepared, Session};
+use ringscan_sql::{Overloaded, Prepared, STACK_BYTES, Session};
 use tokio::runtime::{Handle, Runtime};
 use tokio::sync::{Semaphore, mpsc};
 use tokio::task::JoinSet;
@@ -19,8 +19,6 @@ use tonic::{Code, Status};
 use super::{Server, messages, parameters};
 use crate::text;
 
-/// Only touched as far as it is used. Parts of planning recurse as deep as a statement is long.
-const STACK_BYTES: usize = 256 << 20;
 const PLANNING_MAX: usize = 16;
 /// An error travels in a header, whose size clients limit.
 const ERROR_BYTES_MAX: usize = 2000;
@@ -53,6 +51,10 @@ impl Queries {
     pub(super) fn start(settings: Server) -> io::Result<Self> {
         let mut builder = tokio::runtime::Builder::new_multi_thread();
         let runtime = builder.thread_name("ringscan-query").thread_stack_size(STACK_BYTES).enable_all().build()?;
+        // A series that began at 1 would have no rate.
+        for code in [Code::DeadlineExceeded, Code::ResourceExhausted, Code::Internal] {
+            counter(code).increment(0);
+        }
         let (settings, planning) = (Arc::new(settings), Arc::new(Semaphore::new(PLANNING_MAX)));
         Ok(Self { settings, planning, threads: runtime.handle().clone(), runtime: Some(runtime) })
     }
@@ -122,7 +124,7 @@ impl Queries {
                 parameters.into_iter().map(|(name, kind)| Field::new(name, kind.unwrap_or(DataType::Null), true));
             Ok((messages::as_sent(schema), Schema::new(parameters.collect::<Vec<_>>())))
         });
-        described.await.inspect_err(|error| count(error.code()))
+        described.await.inspect_err(|error| counter(error.code()).increment(1))
     }
 
     /// The query goes no further ahead of the client than two messages.
@@ -160,11 +162,11 @@ impl Outcome {
 
 impl Drop for Outcome {
     fn drop(&mut self) {
-        count(self.0);
+        counter(self.0).increment(1);
     }
 }
 
-fn count(code: Code) {
+fn counter(code: Code) -> metrics::Counter {
     let outcome = match code {
         Code::Ok => "finished",
         Code::Cancelled => "cancelled",
@@ -173,7 +175,7 @@ fn count(code: Code) {
         Code::InvalidArgument => "invalid",
         _ => "failed",
     };
-    metrics::counter!("ringscan_server_queries_total", "outcome" => outcome).increment(1);
+    metrics::counter!("ringscan_server_queries_total", "outcome" => outcome)
 }
 
 /// Counts a query that is being planned, waits in line or runs.
