@@ -1,10 +1,10 @@
 """The shell, scripts, Arrow output and the small commands, as a user runs them."""
 
+import csv
 import json
 import os
 import signal
 import subprocess
-import time
 
 import numpy as np
 import pexpect
@@ -33,6 +33,7 @@ def test_a_script_runs_however_it_was_saved(tmp_path, encoding, line_end):
 def test_a_script_stops_at_its_first_error_and_names_the_line():
     result = run("sql", "--format", "csv", input=b"SELECT 1 AS a;\n\nSELECT FROM WHERE (;\nSELECT 2;")
     assert (result.returncode, result.stdout) == (1, b"a\n1\n") and b"Line: 3" in result.stderr
+    assert "stdin:2: " in failure("sql", input=b"SELECT 1;\nSELECT 1 / 0;\nSELECT 2;")
     assert "line 2 of stdin" in failure("sql", input=b"\nSELECT '\xe9'")
     assert "bitrate_kbps" in failure("sql", f"SELECT bitrate_kpbs FROM '{SAMPLE}'").split("Did you mean")[1]
 
@@ -75,13 +76,19 @@ def test_control_characters_never_reach_a_terminal(tmp_path, form):
         assert "[1m" in shown and not set(shown) & set("\x1b\x9b\x07\x7f\u202e")
 
 
-def test_ctrl_c_leaves_no_output_file(tmp_path):
-    process = subprocess.Popen([BINARY, "sql", ENDLESS, "-o", tmp_path / "out.csv"])
-    while not any(tmp_path.iterdir()):
-        time.sleep(0.01)
-    time.sleep(1)
-    process.send_signal(signal.SIGINT)
-    assert process.wait(120) == 130 and not any(tmp_path.iterdir())
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
+def test_a_signal_leaves_no_output_file(tmp_path, ending):
+    if ending == signal.SIGKILL:
+        try:
+            os.close(os.open(tmp_path, os.O_TMPFILE | os.O_WRONLY))
+        except OSError:
+            pytest.skip("this file system has no files without a name")
+    command = [BINARY, "sql", "-o", tmp_path / "out.csv"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+        print(".help", ENDLESS + ";", sep="\n", file=process.stdin, flush=True)
+        process.stdout.readline()
+        process.send_signal(ending)
+        assert process.wait(120) in (-ending, 130) and not any(tmp_path.iterdir())
 
 
 def test_formulas_are_guarded_only_on_request_and_numbers_never():
@@ -166,7 +173,10 @@ def test_no_file_is_lost_or_left_unreadable(tmp_path):
     assert "was not written" in failure("sql", "CREATE VIEW v AS SELECT 1", "--output", path)
     for sql in "COPY (SELECT 1 FROM 'kept.arrow') TO 'link.arrow'", f"EXPLAIN ANALYZE COPY 'kept.arrow' TO '{path}'":
         assert "overwrite the input" in failure("sql", sql, cwd=tmp_path)
-    assert "holds one result" in failure("sql", "SELECT 1; SELECT 2", "--output", tmp_path / "two.arrows")
+    for name in "two.arrows", "two.csv":
+        assert "holds one result" in failure("sql", "SELECT 1; SELECT 2", "--output", tmp_path / name)
+    assert "overwrite the input" in failure("sql", "SELECT 1", "--table", f"unused={path}", "--output", path)
+    assert "--output needs a query" in terminal("sql", "--output", path, home=tmp_path).read()
     assert sorted(os.listdir(tmp_path)) == ["kept.arrow", "link.arrow"] and full_read(path).num_rows == 2
     output("sql", "COPY 'kept.arrow' TO 'copy.arrow'", cwd=tmp_path)
     assert_same(full_read(tmp_path / "copy.arrow"), full_read(path))
@@ -183,3 +193,52 @@ def test_only_a_name_in_quotes_is_a_path(tmp_path):
         assert output("sql", sql, "--format", "csv", cwd=tmp_path) == b"n\n%d\n" % value
     assert b"Int64" in output("sql", "DESCRIBE 't'", cwd=tmp_path)
     assert "not found" in failure("sql", "SELECT * FROM t", cwd=tmp_path)
+
+
+def test_an_input_of_another_format_is_not_overwritten_either(tmp_path):
+    (path := tmp_path / "in put.csv").write_text("a,b\n1,2\n")
+    for location in path, tmp_path:
+        create = f"CREATE EXTERNAL TABLE t STORED AS CSV LOCATION '{location}'; "
+        assert "overwrite the input" in failure("sql", create + "SELECT a FROM t", "-o", path)
+        assert "overwrite the input" in failure("sql", create + f"COPY (SELECT a FROM t) TO '{path}'")
+    assert path.read_text() == "a,b\n1,2\n"
+
+
+def test_an_output_file_has_only_rows_and_keeps_its_mode_and_its_link(tmp_path):
+    (link := tmp_path / "link.csv").symlink_to("out.csv")
+    script = "CREATE TABLE t (a INT); INSERT INTO t VALUES (1), (2); SELECT * FROM t"
+    assert run("sql", script, "-o", link).stderr == b"rows written: 2\n"
+    link.chmod(0o666)
+    output("sql", script, "-o", link)
+    assert (link.is_symlink(), link.read_text(), link.stat().st_mode & 0o777) == (True, "a\n1\n2\n", 0o666)
+
+
+def test_a_script_that_a_closed_pipe_cuts_short_does_not_claim_success():
+    command = [BINARY, "sql", "SELECT * FROM range(1000000); SELECT 1"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait(120)) == (b"", 141)
+
+
+def test_text_keeps_nested_values_and_odd_times_exact(tmp_path):
+    lists = [["a, b"], ["a", "b"], ["null", None], None]
+    seconds = [-1_200_000_000, 8_210_266_876_799, 0, None]
+    times = {zone: pa.array(seconds, pa.timestamp("s", zone)) for zone in ["Africa/Monrovia", "Asia/Tokyo"]}
+    shown = output("cat", write(tmp_path / "v.arrow", {"l": lists, **times}), "--format", "csv").decode()
+    rows = list(csv.DictReader(shown.splitlines()))
+    assert [json.loads(row["l"] or "null") for row in rows] == lists
+    assert rows[0]["Africa/Monrovia"] == "1931-12-23T02:40:00Z"
+    assert [row["Asia/Tokyo"] for row in rows[1:]] == ["+262142-12-31T23:59:59Z", "1970-01-01T09:00:00+09:00", ""]
+
+
+def test_a_long_statement_runs_or_is_refused_and_never_crashes():
+    unions = "SELECT sum(x) AS n FROM (" + " UNION ALL ".join(["SELECT 1 AS x"] * 1000) + ")"
+    assert output("sql", "--format", "csv", input=unions.encode()) == b"n\n1000\n"
+    assert "chains more than 5000" in failure("sql", input=b"SELECT 1" + b" + 1" * 100_000)
+
+
+def test_several_files_may_be_given_and_schemas_are_found_as_sql_finds_them(tmp_path):
+    paths = [write(tmp_path / f"{n}.arrow", {"n": [n]}) for n in (2, 1)]
+    assert output("cat", *paths, "--format", "csv") == b"n\n2\n1\n"
+    script = b"CREATE TABLE Foo (a INT); CREATE SCHEMA s; CREATE TABLE s.t (b INT);\n.schema Foo\n.schema s.t\n.schema"
+    assert output("sql", input=script) == b"foo\n  a Int32\ns.t\n  b Int32\n" * 2

@@ -14,8 +14,8 @@ use crate::runner::Runner;
 pub(crate) fn run(arguments: &CatArguments) -> Result<()> {
     arguments.engine.with_engine(MemoryGrowth::Background, |engine| {
         let mut output = Output::open(&arguments.output)?;
-        let (runner, progress) = (Runner::new(output.is_staged())?, Progress::start(engine));
-        let snapshot = runner.wait(arguments.casts.apply(engine.table(&arguments.path)).snapshot())?;
+        let (runner, progress) = (Runner::new(output.needs_cleanup())?, Progress::start(engine));
+        let snapshot = runner.wait(arguments.casts.apply(engine.table(arguments.paths.source())).snapshot())?;
         arguments.casts.check(&[snapshot.schema().clone()])?;
         let (start, end) = arguments.rows.unwrap_or_default();
         let mut options =

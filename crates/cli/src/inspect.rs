@@ -17,7 +17,7 @@ use crate::runner::Runner;
 pub(crate) fn run(arguments: &InspectArguments) -> Result<()> {
     arguments.engine.with_engine(MemoryGrowth::Background, |engine| {
         let (runner, mut progress) = (Runner::new(false)?, Progress::start(engine));
-        let snapshot = runner.wait(arguments.casts.apply(engine.table(&arguments.path)).snapshot())?;
+        let snapshot = runner.wait(arguments.casts.apply(engine.table(arguments.paths.source())).snapshot())?;
         arguments.casts.check(&[snapshot.schema().clone()])?;
         let layout = runner.wait(snapshot.layout())?;
         progress.stop();

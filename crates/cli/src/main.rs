@@ -16,18 +16,21 @@ mod warnings;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
+use std::thread;
 
 use anyhow::Result;
-use clap::{CommandFactory, Parser};
+use clap::CommandFactory;
+use ringscan_sql::STACK_BYTES;
 
 use crate::arguments::{Arguments, Command};
 use crate::runner::Cancelled;
+use crate::sql::CutShort;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
-    let arguments = match Arguments::try_parse() {
+    let arguments = match Arguments::from_process() {
         Ok(arguments) => arguments,
         Err(error) => {
             let _ = error.print();
@@ -37,6 +40,7 @@ fn main() -> ExitCode {
     warnings::install();
     match run(&arguments.command) {
         Err(error) if error.is::<Cancelled>() => ExitCode::from(Cancelled::STATUS),
+        Err(error) if error.is::<CutShort>() => ExitCode::from(CutShort::STATUS),
         Err(error) if !is_broken_pipe(&error) => {
             report(&error);
             ExitCode::FAILURE
@@ -47,7 +51,10 @@ fn main() -> ExitCode {
 
 fn run(command: &Command) -> Result<()> {
     match command {
-        Command::Sql(arguments) => sql::run(arguments),
+        Command::Sql(arguments) => thread::scope(|scope| {
+            let planner = thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, || sql::run(arguments))?;
+            planner.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        }),
         Command::Cat(arguments) => cat::run(arguments),
         Command::Inspect(arguments) => inspect::run(arguments),
         Command::Index(arguments) => index::run(arguments),
@@ -73,6 +80,8 @@ fn is_broken_pipe(error: &anyhow::Error) -> bool {
 }
 
 fn report(error: &anyhow::Error) {
-    let message = error.downcast_ref().map_or_else(|| format!("{error:#}"), ringscan_sql::error_message);
+    let place = error.downcast_ref::<sql::Place>().map(|place| format!("{place}: ")).unwrap_or_default();
+    let message =
+        error.downcast_ref().map_or_else(|| format!("{error:#}"), |it| place + &ringscan_sql::error_message(it));
     let _ = writeln!(io::stderr(), "error: {}", output::printable(&message, true));
 }

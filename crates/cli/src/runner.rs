@@ -7,9 +7,12 @@ use std::{fmt, iter};
 use anyhow::Result;
 use arrow::array::RecordBatch;
 use futures::{Stream, StreamExt};
-use tokio::runtime::{Handle, Runtime};
+use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::Notify;
+
+/// Running a deep plan takes less than making it.
+const WORKER_STACK_BYTES: usize = ringscan_sql::STACK_BYTES / 4;
 
 #[derive(Debug)]
 pub(crate) struct Cancelled;
@@ -39,10 +42,11 @@ impl Runner {
     /// With `catches_interrupts`, Ctrl-C fails the wait with [`Cancelled`], so that a shell can go on and
     /// unfinished files are removed. A second one before that has happened ends the process.
     pub(crate) fn new(catches_interrupts: bool) -> Result<Self> {
-        let (runtime, interrupt) = (Runtime::new()?, Arc::<(AtomicBool, Notify)>::default());
+        let runtime = Builder::new_multi_thread().thread_stack_size(WORKER_STACK_BYTES).enable_all().build()?;
+        let interrupt = Arc::<(AtomicBool, Notify)>::default();
         if catches_interrupts {
             // A runtime of its own, since a busy query can keep every worker from the signal.
-            let listener = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+            let listener = Builder::new_current_thread().enable_io().build()?;
             let (mut signals, interrupt) =
                 (listener.block_on(async { signal(SignalKind::interrupt()) })?, Arc::clone(&interrupt));
             std::thread::Builder::new().spawn(move || {

@@ -8,7 +8,7 @@ use metrics_exporter_prometheus::PrometheusBuilder;
 use ringscan::internal::limits;
 use ringscan::{Engine, MemoryGrowth};
 use ringscan_server::{Listener, Security, Server, Worker};
-use tokio::runtime::Runtime;
+use tokio::runtime::Builder;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::arguments::{ServeArguments, ServiceArguments, WorkerArguments};
@@ -55,7 +55,8 @@ fn run(arguments: &ServiceArguments, bind: impl AsyncFnOnce(&Engine, &Security) 
         (arguments.security()?, PrometheusBuilder::new().set_buckets(&BUCKET_SECONDS)?.install_recorder()?);
     let growth = if arguments.prefault { MemoryGrowth::AtStart } else { MemoryGrowth::OnDemand };
     arguments.engine.with_engine(growth, |engine| {
-        let (runtime, page) = (Runtime::new()?, metrics.clone());
+        let runtime = Builder::new_multi_thread().thread_stack_size(ringscan_sql::STACK_BYTES).enable_all().build()?;
+        let page = metrics.clone();
         runtime.spawn(async move {
             loop {
                 tokio::time::sleep(UPKEEP_PERIOD).await;

@@ -64,7 +64,7 @@ fn check_failure(arguments: &[&str], expected: &str) {
 
 #[test]
 fn every_format_keeps_every_value() {
-    let csv = "id,\"a, b\",real,items\n1,\"say \"\"hi\"\"\n\x1b[2J\",0.30000000000000004,\"[1, null]\"\n2,\"\",NaN,[]\n3,,-inf,\n";
+    let csv = "id,\"a, b\",real,items\n1,\"say \"\"hi\"\"\n\x1b[2J\",0.30000000000000004,\"[1,null]\"\n2,\"\",NaN,[]\n3,,-inf,\n";
     check(&["cat", "v.arrow", "--format", "csv"], csv);
     let json = r#"{"id":1,"a, b":"say \"hi\"\n\u001b[2J","real":0.30000000000000004,"items":[1,null]}
 {"id":2,"a, b":"","real":"NaN","items":[]}
@@ -113,6 +113,7 @@ fn a_failure_is_one_message_and_status_one() {
     check_failure(&["cat", "v.arrow", "--cast", "real=Int64", "--format", "csv"], "v.arrow: column \"real\"");
     check_failure(&["cat", "v.arrow", "--output", "no/folder.csv"], "its folder does not exist");
     check_failure(&["sql", "SELEKT 1"], "SELEKT");
+    check_failure(&["sql", "--formt", "csv", "SELECT 1"], "'--format'");
     check_failure(&["sql", " ; "], "no statement");
     check_failure(&["sql", "SELECT * FROM missing"], "missing");
     check_failure(&["sql", "SELECT nope FROM 'v.arrow'"], "nope");

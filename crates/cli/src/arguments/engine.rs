@@ -21,7 +21,7 @@ pub(crate) struct EngineArguments {
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     memory: Option<usize>,
     /// How reads reach the kernel. auto is io_uring, or pread if that cannot be set up
-    #[arg(long, value_enum, default_value = "auto")]
+    #[arg(long, value_enum, ignore_case = true, default_value = "auto")]
     io: Io,
     /// Fail rather than go without io_uring, O_DIRECT or huge pages
     #[arg(long)]

@@ -7,7 +7,8 @@ mod values;
 use std::num::NonZero;
 use std::path::PathBuf;
 
-use clap::{Args, Parser, Subcommand, ValueEnum, ValueHint};
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum, ValueHint};
+use ringscan::Source;
 
 pub(crate) use self::engine::Staging;
 use self::engine::{Casts, EngineArguments, SessionArguments};
@@ -24,6 +25,18 @@ pub(crate) struct Arguments {
     pub(crate) command: Command,
 }
 
+impl Arguments {
+    pub(crate) fn from_process() -> Result<Self, clap::Error> {
+        // A query may start with a comment. Otherwise a word with hyphens is better reported as a misspelt flag.
+        let is_comment = |word: &[u8]| word.starts_with(b"--") && word.contains(&b'\n');
+        let mut command = Self::command();
+        if std::env::args_os().any(|word| is_comment(word.as_encoded_bytes())) {
+            command = command.mut_subcommand("sql", |sql| sql.mut_arg("query", |it| it.allow_hyphen_values(true)));
+        }
+        Self::from_arg_matches(&command.try_get_matches()?)
+    }
+}
+
 #[derive(Subcommand)]
 pub(crate) enum Command {
     /// Run SQL over Arrow files, or open a shell
@@ -32,7 +45,7 @@ pub(crate) enum Command {
     Cat(CatArguments),
     /// Show the schema, rows, batches, compression and bytes of each column
     Inspect(InspectArguments),
-    /// Store each column's ranges, so that queries can skip rows from their first run
+    /// Store each column's ranges, so that queries can skip rows from their first run. Only new and changed files are read
     Index(IndexArguments),
     /// Copy objects from s3://, gs:// or az:// to the staging folder ahead of time
     Stage(StageArguments),
@@ -53,7 +66,6 @@ pub(crate) enum Command {
 #[derive(Args)]
 pub(crate) struct SqlArguments {
     /// One or more statements, separated by ";". FROM 'path' reads a file, a folder or a glob [default: stdin, or a shell on a terminal]
-    #[arg(allow_hyphen_values = true)]
     pub(crate) query: Option<String>,
     /// Read the statements from a file
     #[arg(long, short, conflicts_with = "query", value_hint = ValueHint::FilePath)]
@@ -72,9 +84,22 @@ pub(crate) struct SqlArguments {
 }
 
 #[derive(Args)]
+pub(crate) struct Paths {
+    /// A file, a folder or a glob, or several files
+    #[arg(required = true, value_name = "PATH")]
+    paths: Vec<PathBuf>,
+}
+
+impl Paths {
+    pub(crate) fn source(&self) -> Source {
+        if let [path] = &self.paths[..] { path.into() } else { Source::files(&self.paths) }
+    }
+}
+
+#[derive(Args)]
 pub(crate) struct CatArguments {
-    /// A file, a folder or a glob
-    pub(crate) path: PathBuf,
+    #[command(flatten)]
+    pub(crate) paths: Paths,
     /// Only these columns, in this order. a.b is a field of a struct, and "a,b" in double quotes is one name
     #[arg(long, value_name = "A,B", allow_hyphen_values = true)]
     pub(crate) columns: Vec<String>,
@@ -91,8 +116,8 @@ pub(crate) struct CatArguments {
 
 #[derive(Args)]
 pub(crate) struct InspectArguments {
-    /// A file, a folder or a glob
-    pub(crate) path: PathBuf,
+    #[command(flatten)]
+    pub(crate) paths: Paths,
     /// How to print it
     #[arg(long, value_enum, ignore_case = true, default_value = "table")]
     pub(crate) format: InspectFormat,
@@ -113,8 +138,8 @@ pub(crate) enum InspectFormat {
 
 #[derive(Args)]
 pub(crate) struct IndexArguments {
-    /// A file, a folder or a glob. Only new and changed files are read
-    pub(crate) path: PathBuf,
+    #[command(flatten)]
+    pub(crate) paths: Paths,
     /// Write to this folder, and not to .ringscan beside the files
     #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
     pub(crate) index_dir: Option<PathBuf>,

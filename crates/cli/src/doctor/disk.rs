@@ -11,10 +11,11 @@ use arrow::array::{ArrayRef, Int64Array, RecordBatch};
 use arrow::datatypes::Schema;
 use arrow::ipc::writer::FileWriter;
 use nix::sys::resource::{UsageWho, getrusage};
-use ringscan::{Engine, ScanOptions};
-use tempfile::NamedTempFile;
+use ringscan::{Engine, ScanOptions, Snapshot};
+use tempfile::TempPath;
 
 use super::Finding;
+use crate::output::Draft;
 
 const TEST_BYTES: u64 = 64 << 20;
 const DURATION: Duration = Duration::from_secs(1);
@@ -33,8 +34,13 @@ pub(super) fn examine(engine: &Engine, path: &Path) -> Result<Vec<Finding>> {
     let folder = if fs::metadata(known)?.is_dir() { known } else { known.parent().unwrap_or(known) };
     let scratch = largest.as_ref().is_none_or(|path| size(path) < TEST_BYTES).then(|| write_test_file(folder));
     match (scratch, &largest) {
-        (Some(Ok(scratch)), _) => measure(engine, scratch.path()),
-        (_, Some(largest)) => measure(engine, largest),
+        (Some(Ok(scratch)), _) => {
+            // The snapshot holds it open, so it can go at once, and Ctrl-C leaves nothing.
+            let snapshot = engine.table(&scratch).snapshot().wait()?;
+            drop(scratch);
+            measure(engine, &snapshot)
+        }
+        (_, Some(largest)) => measure(engine, &engine.table(largest).snapshot().wait()?),
         (failed, None) => {
             let cause = failed.and_then(Result::err).map(|error| error.to_string()).unwrap_or_default();
             let found =
@@ -44,21 +50,19 @@ pub(super) fn examine(engine: &Engine, path: &Path) -> Result<Vec<Finding>> {
     }
 }
 
-fn write_test_file(folder: &Path) -> Result<NamedTempFile> {
-    let file = tempfile::Builder::new().prefix(".ringscan-doctor-").tempfile_in(Path::new(".").join(folder))?;
+fn write_test_file(folder: &Path) -> Result<TempPath> {
+    let draft = Draft::create(&Path::new(".").join(folder))?;
     // Values that no layer below can compress.
     let values = (0..1_i64 << 20).map(|row| (row * row).wrapping_mul(0x5851_f42d_4c95_7f2d));
     let batch = RecordBatch::try_from_iter([("n", Arc::new(Int64Array::from_iter_values(values)) as ArrayRef)])?;
-    let mut writer = FileWriter::try_new(BufWriter::new(file.as_file()), &batch.schema())?;
+    let mut writer = FileWriter::try_new(BufWriter::new(&draft.file), &batch.schema())?;
     (0..TEST_BYTES >> 23).try_for_each(|_| writer.write(&batch))?;
     writer.into_inner()?.flush()?;
-    file.as_file().sync_all()?;
-    Ok(file)
+    Ok(draft.finish()?)
 }
 
-fn measure(engine: &Engine, file: &Path) -> Result<Vec<Finding>> {
-    let (snapshot, options) =
-        (engine.table(file).snapshot().wait()?, ScanOptions::new().with_caching(false).with_ordered(false));
+fn measure(engine: &Engine, snapshot: &Snapshot) -> Result<Vec<Finding>> {
+    let options = ScanOptions::new().with_caching(false).with_ordered(false);
     let counts = || {
         anyhow::Ok((
             engine.stats().usage.read_bytes as f64,

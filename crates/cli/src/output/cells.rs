@@ -6,14 +6,18 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use arrow::array::timezone::Tz;
-use arrow::array::{Array, ArrayData, ArrayRef, AsArray, PrimitiveArray, RecordBatch, make_array};
+use arrow::array::{Array, ArrayData, ArrayRef, AsArray, Int64Array, PrimitiveArray, RecordBatch, make_array};
 use arrow::compute::cast;
 use arrow::datatypes::{
     DataType, Decimal32Type, Decimal64Type, Decimal128Type, Decimal256Type, DecimalType, DurationMillisecondType,
     DurationSecondType, Field, Int64Type, TimeUnit,
 };
 use arrow::error::ArrowError;
+use arrow::temporal_conversions::{
+    timestamp_ms_to_datetime, timestamp_ns_to_datetime, timestamp_s_to_datetime, timestamp_us_to_datetime,
+};
 use arrow::util::display::{ArrayFormatter, ArrayFormatterFactory, DisplayIndex, FormatOptions, FormatResult};
+use chrono::{Offset, TimeZone};
 use ringscan_sql::map_children;
 
 /// A value that cannot be shown is an error, and never an error's text in a cell.
@@ -31,6 +35,9 @@ struct AsStored;
 
 struct LenientTime<'a>(&'a dyn Array, ArrayFormatter<'a>);
 
+/// A timestamp's stored values, their unit and zone, and how it is shown in that zone.
+struct ZonedTime<'a>(Int64Array, TimeUnit, Tz, LenientTime<'a>);
+
 struct WholeDecimal<'a, T: DecimalType>(&'a PrimitiveArray<T>);
 
 impl ArrayFormatterFactory for AsStored {
@@ -45,6 +52,10 @@ impl ArrayFormatterFactory for AsStored {
             DataType::Decimal64(..) => Box::new(WholeDecimal::<Decimal64Type>(array.as_primitive())),
             DataType::Decimal128(..) => Box::new(WholeDecimal::<Decimal128Type>(array.as_primitive())),
             DataType::Decimal256(..) => Box::new(WholeDecimal::<Decimal256Type>(array.as_primitive())),
+            DataType::Timestamp(unit, Some(zone)) => {
+                let local = LenientTime(array, ArrayFormatter::try_new(array, &PLAIN)?);
+                Box::new(ZonedTime(cast(array, &DataType::Int64)?.as_primitive().clone(), *unit, zone.parse()?, local))
+            }
             time if time.is_temporal() => Box::new(LenientTime(array, ArrayFormatter::try_new(array, &PLAIN)?)),
             _ => return Ok(None),
         };
@@ -83,6 +94,27 @@ impl DisplayIndex for LenientTime<'_> {
             write!(text, "{}", cast(&self.0.slice(row, 1), &DataType::Int64)?.as_primitive::<Int64Type>().value(0))?;
         }
         Ok(())
+    }
+}
+
+impl DisplayIndex for ZonedTime<'_> {
+    /// In UTC where the local time would be another instant, as with an offset that has seconds, or cannot be had.
+    fn write(&self, row: usize, text: &mut dyn std::fmt::Write) -> FormatResult {
+        let Self(values, unit, zone, local) = self;
+        let instant = values.is_valid(row).then(|| values.value(row)).and_then(match unit {
+            TimeUnit::Second => timestamp_s_to_datetime,
+            TimeUnit::Millisecond => timestamp_ms_to_datetime,
+            TimeUnit::Microsecond => timestamp_us_to_datetime,
+            TimeUnit::Nanosecond => timestamp_ns_to_datetime,
+        });
+        match instant.map(|instant| (instant, zone.offset_from_utc_datetime(&instant).fix())) {
+            Some((instant, offset))
+                if offset.local_minus_utc() % 60 != 0 || instant.checked_add_offset(offset).is_none() =>
+            {
+                Ok(write!(text, "{instant:?}Z")?)
+            }
+            _ => local.write(row, text),
+        }
     }
 }
 

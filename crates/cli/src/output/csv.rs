@@ -1,4 +1,4 @@
-//! CSV. Unlike arrow's writer, this takes nested columns, and tells an empty string (`""`) from a null.
+//! CSV. Unlike arrow's writer, this takes nested columns, as JSON, and tells an empty string (`""`) from a null.
 
 use std::io::{self, Write};
 
@@ -7,6 +7,7 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Schema};
 
 use super::cells::{Cells, with_known_zones};
+use super::json;
 
 pub(super) fn write(
     out: &mut impl Write,
@@ -30,10 +31,16 @@ pub(super) fn write(
         let batch = batch?;
         let columns = with_known_zones(&batch)?;
         let cells = Cells::new(&batch, &columns)?;
+        let nested = columns.iter().map(|it| it.data_type().is_nested().then(|| json::encoder(it)).transpose());
+        let mut nested = nested.collect::<Result<Vec<_>>>()?;
         for row in 0..batch.num_rows() {
-            for column in 0..columns.len() {
+            for (column, nested) in nested.iter_mut().enumerate() {
+                let has_value = match nested {
+                    Some(encode) => as_json(encode, row, &mut text)?,
+                    None => cells.get(row, column, &mut text)?,
+                };
                 // Readers skip an empty line, which would lose the row.
-                let is_shown = cells.get(row, column, &mut text)? || columns.len() == 1;
+                let is_shown = has_value || columns.len() == 1;
                 if !is_number(schema.field(column).data_type()) {
                     guard(&mut text);
                 }
@@ -43,6 +50,17 @@ pub(super) fn write(
         }
     }
     Ok(())
+}
+
+/// Replaces `text` with a value. Returns false for a null.
+fn as_json(encode: &mut json::Encoder<'_>, row: usize, text: &mut String) -> Result<bool> {
+    let mut bytes = std::mem::take(text).into_bytes();
+    bytes.clear();
+    encode(row, &mut bytes)?;
+    if bytes != b"null" {
+        *text = String::from_utf8(bytes)?;
+    }
+    Ok(!text.is_empty())
 }
 
 /// A negative number is no formula, and has to stay a number.

@@ -11,7 +11,7 @@ use ringscan::internal::distinct_names;
 use super::cells::{formatter, with_known_zones};
 
 /// Appends one row of an array.
-type Encoder<'a> = Box<dyn FnMut(usize, &mut Vec<u8>) -> Result<()> + 'a>;
+pub(super) type Encoder<'a> = Box<dyn FnMut(usize, &mut Vec<u8>) -> Result<()> + 'a>;
 
 pub(super) fn write(
     out: &mut impl Write,
@@ -33,7 +33,7 @@ pub(super) fn write(
     Ok(())
 }
 
-fn encoder(array: &dyn Array) -> Result<Encoder<'_>> {
+pub(super) fn encoder(array: &dyn Array) -> Result<Encoder<'_>> {
     use DataType::*;
     let mut encode = match array.data_type() {
         Struct(fields) => object(fields, array.as_struct().columns())?,

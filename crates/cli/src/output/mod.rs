@@ -2,24 +2,24 @@
 
 mod cells;
 mod csv;
+mod draft;
 mod ipc;
 mod json;
 mod plans;
 mod table;
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File};
 use std::io::{self, BufWriter, IsTerminal, Write};
-use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-
 use clap::ValueEnum;
-use tempfile::TempPath;
 
 pub(crate) use self::cells::{escape_controls, printable};
+pub(crate) use self::draft::Draft;
 use self::plans::{is_plan, write_plans};
 pub(crate) use self::table::write_table;
 use crate::arguments::OutputArguments;
@@ -52,7 +52,7 @@ pub(crate) struct Output<'a> {
     is_terminal: bool,
     results: usize,
     /// The file being written, and the name that it takes when it is complete.
-    staged: Option<(TempPath, PathBuf)>,
+    staged: Option<(Draft, PathBuf)>,
 }
 
 impl<'a> Output<'a> {
@@ -86,9 +86,19 @@ impl<'a> Output<'a> {
         Ok(Self { arguments, writer, format, is_arrow_file, is_terminal, results: 0, staged })
     }
 
-    /// Whether there is an unfinished file to remove if the work is cancelled.
+    /// Whether the rows go to a file that appears at the end.
     pub(crate) fn is_staged(&self) -> bool {
         self.staged.is_some()
+    }
+
+    /// Whether there is an unfinished file to remove if the work is cancelled.
+    pub(crate) fn needs_cleanup(&self) -> bool {
+        self.staged.as_ref().is_some_and(|(draft, _)| draft.has_name())
+    }
+
+    /// Whether a person reads it. If a program does, the count of an `INSERT` would be taken for rows.
+    pub(crate) fn is_for_people(&self) -> bool {
+        self.format == Format::Table && !self.is_staged()
     }
 
     pub(crate) fn check_inputs<'p>(&self, mut inputs: impl Iterator<Item = &'p Path>) -> Result<()> {
@@ -109,8 +119,8 @@ impl<'a> Output<'a> {
     ) -> Result<usize> {
         self.results += 1;
         let is_arrow_file = self.is_arrow_file && self.format == Format::Arrow;
-        let holds_one = is_arrow_file || self.format == Format::Arrow && self.is_staged();
-        ensure!(self.results == 1 || !holds_one, "an Arrow file holds one result, and a second statement has rows");
+        let holds_one = is_arrow_file || matches!(self.format, Format::Arrow | Format::Csv) && self.is_staged();
+        ensure!(self.results == 1 || !holds_one, "such a file holds one result, and a second statement has rows");
         // On a terminal a table is printed at its end. A pipe may lead to a terminal too, as with `| less`.
         let prints_early =
             self.staged.is_none() && if self.is_terminal { self.format != Format::Table } else { is_pipe() };
@@ -140,10 +150,10 @@ impl<'a> Output<'a> {
     }
 
     pub(crate) fn finish(self) -> Result<()> {
-        let Some((temporary, target)) = self.staged else { return Ok(()) };
+        let Some((draft, target)) = self.staged else { return Ok(()) };
         ensure!(self.results > 0, "no statement gave any columns, so {} was not written", target.display());
-        let persist = || File::open(&temporary)?.sync_all().and_then(|()| Ok(temporary.persist(&target)?));
-        persist().with_context(|| format!("cannot write {}", target.display()))
+        let persisted = draft.finish().and_then(|name| Ok(name.persist(&target)?));
+        persisted.with_context(|| format!("cannot write {}", target.display()))
     }
 }
 
@@ -170,7 +180,7 @@ impl<W: Write> Write for Screened<W> {
     }
 }
 
-type Created = (File, Option<(TempPath, PathBuf)>);
+type Created = (File, Option<(Draft, PathBuf)>);
 
 fn create(path: &Path) -> io::Result<Created> {
     let existing = fs::metadata(path).ok();
@@ -178,13 +188,14 @@ fn create(path: &Path) -> io::Result<Created> {
     if existing.as_ref().is_some_and(|metadata| !metadata.is_file()) || path.starts_with("/dev") && path.is_symlink() {
         return Ok((File::options().append(true).open(path)?, None));
     }
-    let target = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
+    // A link is written through, even one to a file that is not there yet.
+    let linked = fs::read_link(path).map_or_else(|_| path.into(), |to| path.with_file_name("").join(to));
+    let target = fs::canonicalize(path).or_else(|_| std::path::absolute(linked))?;
     let folder = target
         .parent()
         .filter(|folder| folder.is_dir())
         .ok_or_else(|| io::Error::other("its folder does not exist"))?;
-    let permissions = existing.map_or(Permissions::from_mode(0o666), |metadata| metadata.permissions());
-    let (file, temporary) =
-        tempfile::Builder::new().prefix(".ringscan-").permissions(permissions).tempfile_in(folder)?.into_parts();
-    Ok((file, Some((temporary, target))))
+    let draft = Draft::create(folder)?;
+    existing.into_iter().try_for_each(|metadata| draft.file.set_permissions(metadata.permissions()))?;
+    Ok((draft.file.try_clone()?, Some((draft, target))))
 }

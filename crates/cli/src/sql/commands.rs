@@ -4,7 +4,6 @@ use std::io::{self, Write};
 use std::ops::ControlFlow;
 
 use anyhow::{Result, bail};
-
 use arrow::util::display::array_value_to_string;
 use futures::TryStreamExt;
 use ringscan_sql::datafusion::execution::SendableRecordBatchStream;
@@ -27,15 +26,17 @@ impl Console<'_> {
         let text = match (name, rest) {
             (".quit" | ".exit" | ".q", "") => return Ok(ControlFlow::Break(())),
             (".help", _) => vec![HELP.into()],
-            (".tables", "") => self.table_names()?,
+            (".tables", "") => self.tables()?.into_iter().map(|(name, _)| name).collect(),
             (".stats", "") if self.server.is_some() => bail!("a server's figures are at its /metrics"),
             (".stats", "") => vec![self.engine.stats().to_string()],
             (".timing" | ".timer", "" | "on" | "off") => {
                 self.is_timed = rest == "on" || (rest.is_empty() && !self.is_timed);
                 Vec::new()
             }
-            (".schema", "") => self.table_names()?.iter().map(|name| self.describe(name)).collect::<Result<_>>()?,
-            (".schema", name) => vec![self.describe(name.trim_matches(['\'', '"']))?],
+            (".schema", "") => {
+                self.tables()?.iter().map(|(name, spelt)| self.describe(name, spelt)).collect::<Result<_>>()?
+            }
+            (".schema", name) => vec![self.describe_named(name.trim_matches(['\'', '"']))?],
             _ => bail!("there is no command {line}; .help lists them"),
         };
         text.iter().try_for_each(|text| writeln!(io::stdout(), "{}", printable(text, true)))?;
@@ -49,18 +50,31 @@ impl Console<'_> {
         }
     }
 
-    fn table_names(&self) -> Result<Vec<String>> {
-        let sql =
-            "SELECT table_name FROM information_schema.tables WHERE table_schema <> 'information_schema' ORDER BY 1";
-        let batches: Vec<_> = self.runner.wait(self.ask(sql)?.try_collect())?;
-        let names = batches
-            .iter()
-            .flat_map(|batch| (0..batch.num_rows()).map(|row| array_value_to_string(batch.column(0), row)));
-        Ok(names.collect::<Result<_, _>>()?)
+    /// Each table's name, and how SQL spells it.
+    fn tables(&self) -> Result<Vec<(String, String)>> {
+        let sql = "SELECT table_catalog, table_schema, table_name FROM information_schema.tables \
+                   WHERE table_schema <> 'information_schema' ORDER BY 3, 2";
+        let (batches, mut tables): (Vec<_>, _) = (self.runner.wait(self.ask(sql)?.try_collect())?, Vec::new());
+        for (batch, row) in batches.iter().flat_map(|batch| (0..batch.num_rows()).map(move |row| (batch, row))) {
+            let [catalog, schema, name] = [0, 1, 2].map(|column| array_value_to_string(batch.column(column), row));
+            let (catalog, schema, name) = (catalog?, schema?, name?);
+            let spelt = [&catalog, &schema, &name].map(|part| quoted(part)).join(".");
+            tables.push((if schema == "public" { name } else { format!("{schema}.{name}") }, spelt));
+        }
+        Ok(tables)
     }
 
-    fn describe(&self, name: &str) -> Result<String> {
-        let schema = self.ask(&format!("SELECT * FROM \"{}\" LIMIT 0", name.replace('"', "\"\"")))?.schema();
+    /// Any name that no table has is tried as a path.
+    fn describe_named(&self, name: &str) -> Result<String> {
+        let tables = self.tables()?;
+        match [name, &name.to_lowercase()].into_iter().find_map(|name| tables.iter().find(|table| table.0 == name)) {
+            Some((name, spelt)) => self.describe(name, spelt),
+            None => self.describe(name, &quoted(name)),
+        }
+    }
+
+    fn describe(&self, name: &str, spelt: &str) -> Result<String> {
+        let schema = self.ask(&format!("SELECT * FROM {spelt} LIMIT 0"))?.schema();
         let columns = schema.fields().iter().map(|field| {
             format!(
                 "\n  {} {}{}",
@@ -71,4 +85,8 @@ impl Console<'_> {
         });
         Ok(columns.fold(name.to_owned(), |text, column| text + &column))
     }
+}
+
+fn quoted(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
 }

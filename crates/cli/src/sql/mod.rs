@@ -4,23 +4,42 @@ mod commands;
 mod script;
 mod shell;
 
+use std::fmt;
 use std::fs::File;
 use std::io::{self, BufReader, IsTerminal, Write};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::time::Instant;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use arrow::datatypes::SchemaRef;
+use arrow::util::display::array_value_to_string;
 use ringscan::{Engine, MemoryGrowth};
 use ringscan_server::{Client, split_statements};
 use ringscan_sql::Session;
+use ringscan_sql::datafusion::logical_expr::LogicalPlan;
 use ringscan_sql::datafusion::sql::parser;
 
+pub(crate) use self::script::Place;
 use crate::arguments::SqlArguments;
 use crate::output::Output;
 use crate::progress::Progress;
 use crate::runner::Runner;
+
+/// The reader has gone, and later statements may not have run.
+#[derive(Debug)]
+pub(crate) struct CutShort;
+
+impl CutShort {
+    /// What a shell reports for a process that SIGPIPE has ended.
+    pub(crate) const STATUS: u8 = 141;
+}
+
+impl fmt::Display for CutShort {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the script was cut short")
+    }
+}
 
 /// One session, and where its results go.
 struct Console<'a> {
@@ -38,10 +57,6 @@ struct Console<'a> {
 
 pub(crate) fn run(arguments: &SqlArguments) -> Result<()> {
     let query = arguments.query.as_deref().filter(|query| *query != "-");
-    // The query may start with a comment, so clap takes any unknown flag for it.
-    if let Some(flag) = query.filter(|query| query.starts_with('-') && !query.contains('\n')) {
-        bail!("there is no flag {flag}; see ringscan sql --help");
-    }
     let commands = query.filter(|query| query.trim_start().starts_with('.'));
     let statements = query.filter(|_| commands.is_none()).map(|query| parse(arguments, query)).transpose()?;
     ensure!(statements.as_ref().is_none_or(|statements| !statements.is_empty()), "there is no statement to run");
@@ -62,8 +77,9 @@ pub(crate) fn run(arguments: &SqlArguments) -> Result<()> {
             arguments.session.session(engine, &security, |it| it.with_path_tables(open))?,
             Output::open(&arguments.output)?,
         );
-        output.check_inputs(file.into_iter())?;
-        let runner = Runner::new(is_shell || output.is_staged())?;
+        ensure!(!is_shell || !output.is_staged(), "--output needs a query or a script; in the shell, use COPY");
+        output.check_inputs(arguments.session.tables.iter().map(|(_, path)| &**path).chain(file))?;
+        let runner = Runner::new(is_shell || output.needs_cleanup())?;
         let server = arguments.connect.as_ref().map(|url| runner.wait(Client::connect(url, &security))).transpose()?;
         let mut console =
             Console { arguments, engine, session, server, output, is_timed: is_shell, schemas: Vec::new(), runner };
@@ -106,6 +122,7 @@ impl Console<'_> {
         let began = Instant::now();
         let rows = catch_unwind(AssertUnwindSafe(|| {
             let (runner, progress) = (&self.runner, Progress::start(self.engine));
+            let mut is_count = false;
             let batches = match statement {
                 Statement::Text(sql) => runner.wait(self.server.as_ref().context("there is no server")?.sql(&sql))?,
                 Statement::Parsed(statement) => {
@@ -113,6 +130,7 @@ impl Console<'_> {
                     if self.output.is_staged() {
                         self.output.check_inputs(runner.wait(prepared.input_paths())?.iter().map(AsRef::as_ref))?;
                     }
+                    is_count = matches!(prepared.logical(), LogicalPlan::Copy(_) | LogicalPlan::Dml(_));
                     self.schemas.extend_from_slice(prepared.input_schemas());
                     self.schemas.dedup();
                     if is_last {
@@ -125,9 +143,19 @@ impl Console<'_> {
             if schema.fields().is_empty() {
                 return batches.try_for_each(|batch| batch.map(drop)).map(|()| 0);
             }
+            if is_count && !self.output.is_for_people() {
+                let count = batches.collect::<Result<Vec<_>>>()?.pop().context("the statement gave no count")?;
+                drop(progress);
+                writeln!(io::stderr(), "rows written: {}", array_value_to_string(count.column(0), 0)?)?;
+                return Ok(0);
+            }
             self.output.write(&schema, batches, progress)
         }));
-        let rows = rows.unwrap_or_else(|_| Err(anyhow!("the query failed inside DataFusion, as reported above")))?;
+        let rows = match rows.unwrap_or_else(|_| Err(anyhow!("the query failed inside DataFusion, as reported above")))
+        {
+            Err(error) if !is_last && crate::is_broken_pipe(&error) => Err(error.context(CutShort)),
+            other => other,
+        }?;
         if self.is_timed {
             writeln!(
                 io::stderr(),

@@ -1,5 +1,6 @@
 //! Statements from a file or a pipe. Each runs as soon as it is complete, and the first error ends the script.
 
+use std::fmt;
 use std::io::BufRead;
 use std::ops::ControlFlow;
 
@@ -8,6 +9,16 @@ use ringscan_sql::datafusion::sql::sqlparser::dialect::GenericDialect;
 use ringscan_sql::datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
 
 use super::Console;
+
+/// The script and the line at which a statement ends.
+#[derive(Debug)]
+pub(crate) struct Place(String, usize);
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.0, self.1)
+    }
+}
 
 /// Lines that have not made a whole statement yet.
 #[derive(Default)]
@@ -54,13 +65,13 @@ pub(super) fn run(console: &mut Console<'_>, input: impl BufRead, name: &str) ->
     for line in lines(input).with_context(|| format!("cannot read {name}"))? {
         let line = line.with_context(|| format!("cannot read line {} of {name}", count + 1))?;
         for line in line.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\u{1a}']).split('\r') {
-            if unfinished.feed(console, line, count)?.is_break() {
+            if unfinished.feed(console, line, count).with_context(|| Place(name.into(), count + 1))?.is_break() {
                 return Ok(());
             }
             count += 1;
         }
     }
-    unfinished.flush(console, count)?;
+    unfinished.flush(console, count).with_context(|| Place(name.into(), count))?;
     console.arguments.session.casts.check(&console.schemas)
 }
 
