@@ -1,5 +1,6 @@
 """The Python package, with the libraries that take its results."""
 
+import contextlib
 import gc
 import multiprocessing
 import os
@@ -55,9 +56,12 @@ def test_every_library_gets_all_the_rows_of_one_result(engine, tmp_path):
 
 
 def test_a_result_keeps_its_version_of_the_files(engine, tmp_path):
-    result = engine.sql("SELECT n FROM t")
-    write(tmp_path / "new", {"n": [7]}).rename(tmp_path / "n.arrow")
-    assert (total(result), total(result), total(engine.sql("SELECT n FROM t"))) == (TOTAL, TOTAL, 7)
+    engine.sql("CREATE VIEW v AS SELECT n FROM t")
+    engine.sql(f"CREATE EXTERNAL TABLE e STORED AS ARROW LOCATION '{tmp_path}'")
+    results = [engine.sql(f"SELECT n FROM {name}") for name in "tve"]
+    write(tmp_path / "new", {"n": [7], "m": [7]}).rename(tmp_path / "n.arrow")
+    assert [total(result) for result in results * 2] == [TOTAL] * 6
+    assert [total(engine.sql(f"SELECT n FROM {name}")) for name in "tve"] == [7] * 3
 
 
 def test_batches_are_not_copied_and_outlive_the_engine(tmp_path):
@@ -89,12 +93,20 @@ def test_errors_have_types_and_say_what_is_wrong(engine, tmp_path):
         engine.scan(SAMPLE, columns=["contry"])
     with pytest.raises(ValueError, match="8 gigs"):
         ringscan.Engine(memory="8 gigs")
+    for call in (
+        lambda: ringscan.Engine(io="x"),
+        lambda: ringscan.Engine(query_memory=0),
+        lambda: engine.sql("SELECT 1; SELECT 2"),
+        lambda: engine.scan(""),
+    ):
+        with pytest.raises(ringscan.InvalidArgumentError):
+            call()
     for rows in (5, 2), (-1, None), range(0, 9, 2):
         with pytest.raises(ValueError):
             engine.scan(SAMPLE, rows=rows)
     with pytest.raises(ringscan.RingscanError, match="Divide by zero"):
         pa.table(engine.sql("SELECT sum(1 / n) FROM t"))
-    engine.register("down", tmp_path, sorted_by=[("n", "descending")])
+    engine.register("down", tmp_path, sorted_by=("n", "descending"))
     with pytest.raises(ringscan.RingscanError) as caught:
         pa.table(engine.sql("SELECT n FROM down"))
     assert pickle.loads(pickle.dumps(caught.value)).kind == "Unsorted"
@@ -106,7 +118,31 @@ def test_what_writes_runs_at_once_and_once(engine, tmp_path):
     engine.sql("CREATE TABLE u (n BIGINT)")
     inserted = engine.sql("INSERT INTO u VALUES (5)")
     assert pa.table(inserted).to_pylist() == pa.table(inserted).to_pylist() == [{"count": 1}]
-    assert total(engine.sql("SELECT n FROM u")) == 5
+    engine.sql("EXPLAIN ANALYZE INSERT INTO u VALUES (6)")
+    assert total(engine.sql("SELECT n FROM u")) == 11
+
+
+def test_a_long_statement_does_not_overflow_the_stack(engine):
+    terms = " OR ".join(f"(n = {n} AND m = {-n})" for n in range(1000))
+    assert total(engine.sql(f"SELECT n FROM (SELECT * FROM t LIMIT 10) WHERE {terms}")) == 45
+
+
+def test_the_working_folder_is_never_taken_for_a_glob(engine, tmp_path, monkeypatch):
+    for name, n in ("run[1]/a", 1), ("run1/a", 2), ("run1/b", 2):
+        write(tmp_path / f"{name}.arrow", {"n": [n]})
+    monkeypatch.chdir(tmp_path / "run[1]")
+    assert total(engine.scan("*.arrow")) == total(engine.scan("a.arrow")) == 1
+    with pytest.raises(FileNotFoundError):
+        engine.scan("b.arrow")
+
+
+def test_a_copy_of_an_engine_has_its_settings_and_no_table_that_sql_has_replaced(engine):
+    engine.sql("SET datafusion.execution.time_zone = '+09:00'")
+    engine.sql("CREATE OR REPLACE VIEW t AS SELECT n FROM t WHERE n < 3")
+    copy = pickle.loads(pickle.dumps(engine))
+    assert pa.schema(copy.sql("SELECT now()"))[0].type.tz == "+09:00"
+    with pytest.raises(ringscan.RingscanError, match="not found"):
+        copy.sql("SELECT n FROM t")
 
 
 def test_pandas_metadata_stays_only_where_it_is_true(engine, tmp_path):
@@ -144,11 +180,23 @@ def test_other_threads_run_during_a_query_and_ctrl_c_ends_it(engine, consume):
     assert total(engine.sql("SELECT n FROM t")) == TOTAL
 
 
+def test_what_a_signal_handler_raises_after_the_first_batch_is_not_lost(engine):
+    reader = pa.RecordBatchReader.from_stream(engine.sql(f"SELECT 1 AS n UNION ALL {ENDLESS}"))
+    reader.read_next_batch()
+    before = signal.signal(signal.SIGALRM, lambda *_: sys.exit(3))
+    with pytest.raises(SystemExit):
+        signal.setitimer(signal.ITIMER_REAL, 0.2)
+        with contextlib.suppress(pa.ArrowException):
+            reader.read_all()
+    signal.signal(signal.SIGALRM, before)
+
+
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_forked_child_gets_a_new_engine_and_keeps_old_batches(engine, tmp_path):
     result, stop = engine.scan(tmp_path), threading.Event()
     held, reader = [pa.table(result)], pa.RecordBatchReader.from_stream(result)
-    totals = set()
+    totals, context = set(), datafusion.SessionContext()
+    context.register_table("t", engine.table(tmp_path))
 
     def child():
         assert total(held.pop()) == total(engine.sql("SELECT n FROM t")) == TOTAL
@@ -157,6 +205,8 @@ def test_a_forked_child_gets_a_new_engine_and_keeps_old_batches(engine, tmp_path
         with pytest.raises(pa.ArrowException, match="forked"):
             reader.read_all()
         reader.close()
+        with pytest.raises(Exception, match="forked"):
+            context.sql("SELECT n FROM t LIMIT 1").collect()
 
     def keep_reading():
         small = ringscan.Engine(memory="4MiB")

@@ -9,6 +9,10 @@ pub(crate) fn exception(py: Python<'_>, kind: &str, message: String) -> PyErr {
     made.map_or_else(|failure| failure, PyErr::from_value)
 }
 
+pub(crate) fn invalid(py: Python<'_>, message: impl Into<String>) -> PyErr {
+    exception(py, "InvalidArgument", message.into())
+}
+
 pub(crate) fn from_engine(py: Python<'_>, error: &ringscan::Error) -> PyErr {
     exception(py, &format!("{:?}", error.kind()), error.to_string())
 }

@@ -8,9 +8,9 @@ mod waiting;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::common::collect;
-use pyo3::exceptions::PyValueError;
+use datafusion::sql::parser::Statement;
+use datafusion::sql::sqlparser::ast;
 use pyo3::prelude::*;
 use ringscan::internal::parse_size;
 use ringscan::{Column, IoBackend, MemoryGrowth, PageSize, ScanOptions, SortKey, Source};
@@ -18,10 +18,10 @@ use ringscan_sql::Session;
 use ringscan_stage::Stage;
 use serde_json::json;
 
-use self::errors::{from_engine, from_sql};
+use self::errors::{from_engine, invalid};
 use self::provider::Table;
 use self::rows::Rows;
-use self::waiting::{Local, wait};
+use self::waiting::{Local, on_deep_stack, wait};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -53,13 +53,13 @@ impl Engine {
         strict: bool,
         stage: (Option<PathBuf>, Option<String>),
     ) -> PyResult<Self> {
-        let size = |text: &str| parse_size(text).map_err(|cause| PyValueError::new_err(format!("{text:?}: {cause}")));
+        let size = |text: &str| parse_size(text).map_err(|cause| invalid(py, format!("{text:?}: {cause}")));
         let (memory, query_memory) = (memory.map(size).transpose()?, query_memory.map(size).transpose()?);
         let builder = ringscan::Engine::builder().with_strict(strict).with_io_backend(match io {
             "auto" => IoBackend::Auto,
             "uring" => IoBackend::Uring,
             "pread" => IoBackend::Pread,
-            _ => return Err(PyValueError::new_err("io must be 'auto', 'uring' or 'pread'")),
+            _ => return Err(invalid(py, "io must be 'auto', 'uring' or 'pread'")),
         });
         // An engine that is kept in a variable will be asked again, so its cache fills from the first query.
         let builder = builder.with_memory_growth(if prefault { MemoryGrowth::AtStart } else { MemoryGrowth::OnDemand });
@@ -77,7 +77,7 @@ impl Engine {
         let its_engine = engine.clone();
         let builder = Session::builder(&engine).with_path_tables(move |path| Some(its_engine.table(path)));
         let builder = query_memory.into_iter().fold(builder, |builder, bytes| builder.with_query_memory_bytes(bytes));
-        Ok(Self(Local::new((engine, builder.build().map_err(|error| from_sql(py, &error))?))))
+        Ok(Self(Local::new((engine, builder.build().map_err(|error| invalid(py, error.message()))?))))
     }
 
     /// `sorted_by` has each key's name, and whether it descends.
@@ -102,25 +102,30 @@ impl Engine {
         Ok(())
     }
 
-    fn sql(&self, py: Python<'_>, query: &str) -> PyResult<Rows> {
-        let (session, statements) =
-            (self.0.get(py)?.1.clone(), Session::parse(query).map_err(|error| from_sql(py, &error))?);
-        let Ok([statement]) = <[_; 1]>::try_from(statements) else {
-            return Err(PyValueError::new_err("the query must be exactly one statement"));
-        };
+    fn is_registered(&self, py: Python<'_>, name: &str) -> PyResult<bool> {
+        Ok(self.0.get(py)?.1.is_registered(name))
+    }
+
+    /// The result, and whether the statement changed a setting.
+    fn sql(&self, py: Python<'_>, query: String) -> PyResult<(Rows, bool)> {
+        let session = self.0.get(py)?.1.clone();
         let planning = async move {
+            let Ok([statement]) = <[_; 1]>::try_from(Session::parse(&query)?) else { return Ok(None) };
+            let is_setting = match &statement {
+                Statement::Statement(sql) => matches!(**sql, ast::Statement::Set(_)),
+                other => matches!(other, Statement::Reset(_)),
+            };
             let prepared = session.prepare(statement).await?;
             let query = prepared.query().await?;
             let schema = query.schema();
             // What writes happens now and once, whoever reads its count.
-            Ok(match prepared.logical() {
-                LogicalPlan::Copy(_) | LogicalPlan::Dml(_) => {
-                    Rows::of_batches(schema, collect(query.run().await?).await?)
-                }
-                _ => Rows::of_query(schema, Arc::new(prepared)),
-            })
+            let rows = match prepared.writes() {
+                true => Rows::of_batches(schema, collect(query.run().await?).await?),
+                false => Rows::of_query(schema, Arc::new(prepared)),
+            };
+            Ok(Some((rows, is_setting)))
         };
-        wait(py, planning)
+        wait(py, on_deep_stack(planning))?.ok_or_else(|| invalid(py, "the query must be exactly one statement"))
     }
 
     /// As JSON.

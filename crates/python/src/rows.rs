@@ -1,6 +1,7 @@
 //! A result, which gives a new Arrow C stream of all its rows each time that it is asked.
 #![allow(unsafe_code)]
 
+use std::ffi::{c_int, c_void};
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchReader};
@@ -9,9 +10,9 @@ use arrow::error::ArrowError;
 use arrow::ffi::FFI_ArrowSchema;
 use arrow::ffi_stream::FFI_ArrowArrayStream;
 use datafusion::error::Result;
+use datafusion::execution::SendableRecordBatchStream;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
-use pyo3::exceptions::PyKeyboardInterrupt;
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 use ringscan::{ScanOptions, Snapshot};
@@ -19,7 +20,7 @@ use ringscan_sql::Prepared;
 use tokio::runtime::Handle;
 
 use crate::errors::{external, from_sql};
-use crate::waiting::{FORKED, Local, guarded, interruptibly, runtime, wait};
+use crate::waiting::{FORKED, Local, guarded, interruptibly, on_deep_stack, runtime, wait};
 
 type Batches = BoxStream<'static, Result<RecordBatch>>;
 
@@ -69,7 +70,7 @@ impl Rows {
                 Recipe::Scan(snapshot, options) => {
                     snapshot.scan(options).map_err(external)?.into_stream().map_err(external).boxed()
                 }
-                Recipe::Query(prepared) => prepared.query().await?.run().await?,
+                Recipe::Query(prepared) => run(Arc::clone(prepared)).await?,
                 Recipe::Batches(batches) => stream::iter(batches.clone()).map(Ok).boxed(),
             };
             Ok(stream::iter(batches.try_next().await?.map(Ok)).chain(batches).fuse().boxed())
@@ -77,6 +78,14 @@ impl Rows {
         let reader = Reader { schema: Arc::clone(&self.schema), batches: Local::new((runtime(py)?, batches)) };
         PyCapsule::new_with_value(py, FFI_ArrowArrayStream::new(Box::new(reader)), c"arrow_array_stream")
     }
+}
+
+async fn run(prepared: Arc<Prepared>) -> Result<Batches> {
+    let batches = on_deep_stack(async move { prepared.query().await?.run().await }).await?;
+    let next = |mut batches: SendableRecordBatchStream| {
+        on_deep_stack(async move { Ok(batches.try_next().await?.map(|batch| (batch, batches))) })
+    };
+    Ok(stream::try_unfold(batches, next).boxed())
 }
 
 struct Reader {
@@ -100,7 +109,7 @@ impl Iterator for Reader {
         let next = if unsafe { pyo3::ffi::PyGILState_GetThisThreadState() }.is_null() {
             Some(runtime.block_on(next))
         } else {
-            Python::try_attach(|py| interruptibly(py, next).map_err(|error| raise_later(py, &error)).ok()).flatten()
+            Python::try_attach(|py| interruptibly(py, next).map_err(raise_later).ok()).flatten()
         };
         match next {
             Some(next) => next.map_err(|error| failure(&ringscan_sql::error_message(&error))).transpose(),
@@ -109,12 +118,15 @@ impl Iterator for Reader {
     }
 }
 
-/// The C stream cannot carry an exception, so Ctrl-C is raised again when the consumer returns to Python.
-fn raise_later(py: Python<'_>, error: &PyErr) {
-    if error.is_instance_of::<PyKeyboardInterrupt>(py) {
-        // SAFETY: this only sets a flag, and may be called at any time.
-        unsafe { pyo3::ffi::PyErr_SetInterrupt() };
+/// The C stream cannot carry an exception, so that of a signal's handler is raised when the consumer returns to Python.
+fn raise_later(error: PyErr) {
+    extern "C" fn raise(error: *mut c_void) -> c_int {
+        // SAFETY: this is the box from below, and Python calls this once.
+        let error = unsafe { Box::from_raw(error.cast::<PyErr>()) };
+        Python::try_attach(|py| error.restore(py)).map_or(0, |()| -1)
     }
+    // SAFETY: this may be called at any time. If Python's queue is full, the box is only leaked.
+    unsafe { pyo3::ffi::Py_AddPendingCall(Some(raise), Box::into_raw(Box::new(error)).cast()) };
 }
 
 impl RecordBatchReader for Reader {

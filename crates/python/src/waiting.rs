@@ -9,15 +9,18 @@ use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use datafusion::common::exec_err;
+use datafusion::common::runtime::SpawnedTask;
 use datafusion::error::Result;
 use futures::FutureExt;
 use pyo3::prelude::*;
 use ringscan::internal::fork;
-use tokio::runtime::{Handle, Runtime};
+use ringscan_sql::STACK_BYTES;
+use tokio::runtime::{Builder, Handle, Runtime};
 
 use crate::errors::{exception, from_sql};
 
 const SIGNAL_PERIOD: Duration = Duration::from_millis(50);
+const PANICKED: &str = "the query failed inside DataFusion";
 pub(crate) const FORKED: &str =
     "this was made before the process forked, and its threads stayed in the parent; ask the engine for it again";
 
@@ -59,7 +62,7 @@ pub(crate) fn runtime(_: Python<'_>) -> PyResult<Handle> {
     if let Some(runtime) = known.as_mut().and_then(Local::get_mut) {
         return Ok(runtime.handle().clone());
     }
-    let runtime = Runtime::new()?;
+    let runtime = Builder::new_multi_thread().thread_stack_size(STACK_BYTES).enable_all().build()?;
     let handle = runtime.handle().clone();
     *known = Some(Local::new(runtime));
     Ok(handle)
@@ -67,7 +70,14 @@ pub(crate) fn runtime(_: Python<'_>) -> PyResult<Handle> {
 
 /// A panic must not cross into the C code that reads a stream.
 pub(crate) async fn guarded<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(|_| exec_err!("the query failed inside DataFusion"))
+    AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(|_| exec_err!("{PANICKED}"))
+}
+
+/// Runs `work` on the runtime's threads, since a long statement would overflow the caller's stack.
+pub(crate) async fn on_deep_stack<T: Send + 'static>(
+    work: impl Future<Output = Result<T>> + Send + 'static,
+) -> Result<T> {
+    SpawnedTask::spawn(work).await.unwrap_or_else(|_| exec_err!("{PANICKED}"))
 }
 
 /// The outer error is an exception that a signal's handler raised.

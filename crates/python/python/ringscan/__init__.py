@@ -8,10 +8,12 @@
 
 from __future__ import annotations
 
+import glob
 import json
 import os
+import threading
 from collections.abc import Iterable
-from typing import Any, Literal
+from typing import Any, Literal, NoReturn
 
 from . import _ringscan
 from ._errors import InvalidArgumentError, NotFoundError, RingscanError, make
@@ -26,6 +28,9 @@ _Order = str | Iterable[str | tuple[str, Literal["ascending", "descending"]]]
 _Definition = tuple[str | list[str], list[tuple[str, bool]], str | None]
 
 _ROWS_MAX = 2**64 - 1
+_DIRECTIONS = ("ascending", "descending")
+# By process, since a fork may copy a lock that is held.
+_STARTING: dict[int, threading.RLock] = {}
 
 
 class Engine:
@@ -37,6 +42,7 @@ class Engine:
     which holds at most `stage_limit`.
 
     In a forked child, or after pickling, it is a new engine with the same settings and registered tables.
+    Views and tables that SQL has created are not carried over.
     """
 
     def __init__(
@@ -53,6 +59,7 @@ class Engine:
         stage = (None if stage_dir is None else _absolute(stage_dir), _size(stage_limit))
         self._settings = (_size(memory), _size(query_memory), io, prefault, strict, stage)
         self._registered: dict[str, _Definition] = {}
+        self._set_statements: list[str] = []
         self._started: tuple[int, _ringscan.Engine] | None = (os.getpid(), _ringscan.Engine(*self._settings))
 
     def scan(self, path: _Source, columns: Iterable[str | int] | None = None, rows: _Rows | None = None) -> Result:
@@ -61,7 +68,14 @@ class Engine:
 
     def sql(self, query: str) -> Result:
         """Plans one statement over the registered tables, or over `FROM 'path'`."""
-        return Result(self._native().sql(query))
+        native = self._native()
+        rows, is_setting = native.sql(query)
+        if is_setting:
+            self._set_statements = [*(earlier for earlier in self._set_statements if earlier != query), query]
+        elif not rows.columns():
+            for name in [name for name in list(self._registered) if not native.is_registered(name)]:
+                self._registered.pop(name, None)
+        return Result(rows)
 
     def register(self, name: str, path: _Source, *, sorted_by: _Order = (), index_dir: _Path | None = None) -> Table:
         """Gives a table a name in SQL. Each query sees its files as they are then."""
@@ -74,9 +88,8 @@ class Engine:
 
     def table(self, path: _Source, *, sorted_by: _Order = (), index_dir: _Path | None = None) -> Table:
         """A table with no name. `sorted_by` declares its order, and `index_dir` is where its indexes are."""
-        paths = _absolute(path) if isinstance(path, str | bytes | os.PathLike) else [_absolute(one) for one in path]
-        keys = [_sort_key(key) for key in ([sorted_by] if isinstance(sorted_by, str) else sorted_by)]
-        return Table(self, (paths, keys, None if index_dir is None else _absolute(index_dir)))
+        paths = _anchored(path) if isinstance(path, str | bytes | os.PathLike) else [_absolute(one) for one in path]
+        return Table(self, (paths, _sort_keys(sorted_by), None if index_dir is None else _absolute(index_dir)))
 
     def stats(self) -> dict[str, Any]:
         """What has been read, cached and skipped so far, and which I/O path is in use."""
@@ -84,15 +97,18 @@ class Engine:
         return stats
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_started": None}
+        return self.__dict__ | {"_started": None, "_registered": dict(self._registered)}
 
     def _native(self) -> _ringscan.Engine:
-        if self._started is None or self._started[0] != os.getpid():
-            native = _ringscan.Engine(*self._settings)
-            for name, definition in self._registered.items():
-                native.register(name, native.table(*definition))
-            self._started = (os.getpid(), native)
-        return self._started[1]
+        with _STARTING.setdefault(os.getpid(), threading.RLock()):
+            if self._started is None or self._started[0] != os.getpid():
+                native = _ringscan.Engine(*self._settings)
+                for name, definition in self._registered.items():
+                    native.register(name, native.table(*definition))
+                for statement in self._set_statements:
+                    native.sql(statement)
+                self._started = (os.getpid(), native)
+            return self._started[1]
 
 
 class Table:
@@ -146,6 +162,9 @@ class Result:
     def __arrow_c_schema__(self) -> object:
         return self._rows.schema()
 
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a result cannot be pickled; pickle its engine, or its rows as a pyarrow.table")
+
     def __repr__(self) -> str:
         return f"ringscan.Result({', '.join(f'{name!r}: {kind}' for name, kind in self._rows.columns())})"
 
@@ -157,12 +176,30 @@ def _size(size: str | int | None) -> str | None:
 def _absolute(path: _Path) -> str:
     """So that a table outlives a change of the working folder. Links and `..` stay as they are."""
     text = os.fsdecode(path)
-    return text if "://" in text else os.path.join(os.getcwd(), os.path.expanduser(text))
+    if not text:
+        raise make("InvalidArgument", "the path is empty")
+    text = os.path.expanduser(text)
+    return text if "://" in text or os.path.isabs(text) else os.path.join(os.getcwd(), text)
+
+
+def _anchored(path: _Path) -> str:
+    """Likewise for what may be a glob, in which the working folder's name has to stand for itself."""
+    text, whole = os.fsdecode(path), _absolute(path)
+    if whole == os.path.expanduser(text) or os.path.lexists(whole):
+        return whole
+    return os.path.join(glob.escape(os.getcwd()), text)
+
+
+def _sort_keys(order: _Order) -> list[tuple[str, bool]]:
+    keys = [order] if isinstance(order, str) else list(order)
+    if len(keys) == 2 and isinstance(keys[0], str) and keys[1] in _DIRECTIONS:
+        return [(keys[0], keys[1] == "descending")]
+    return [_sort_key(key) for key in keys]
 
 
 def _sort_key(key: str | tuple[str, str]) -> tuple[str, bool]:
     name, direction = (key, "ascending") if isinstance(key, str) else key
-    if direction not in ("ascending", "descending"):
+    if direction not in _DIRECTIONS:
         raise make("InvalidArgument", f"a sort key is 'ascending' or 'descending', not {direction!r}")
     return name, direction == "descending"
 
