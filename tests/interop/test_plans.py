@@ -53,6 +53,7 @@ def relation(rng, depth):
             f"SELECT id, k FROM {one} ORDER BY {order} LIMIT {count}",
             f"SELECT id, k FROM {one} ORDER BY {order} LIMIT 900 OFFSET {count}",
             f"SELECT id, id % 5 AS k FROM (SELECT id FROM {one} ORDER BY {order} OFFSET {count})",
+            f"SELECT id, id AS k FROM (SELECT id FROM {one} ORDER BY {order} LIMIT {count} OFFSET 3)",
             f"SELECT id, max(k) OVER ({over}) AS k FROM {one}",
             f"SELECT id, count(*) OVER ({over}) AS k FROM {one}",
             f"SELECT {key}, max({rest}) AS {rest} FROM {one} GROUP BY 1",

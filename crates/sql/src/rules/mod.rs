@@ -5,6 +5,7 @@ mod decimals;
 mod filters;
 mod membership;
 mod multisets;
+mod offsets;
 mod outer_joins;
 mod projections;
 mod sorts;
@@ -71,9 +72,11 @@ fn physical() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
     for rule in PhysicalOptimizer::new().rules {
         match rule.name() {
             "FilterPushdown" => rules.push(ours("CarefulFilterPushdown", filters::push_down)),
-            "EnsureRequirements" => rules.extend([ours("HideConstants", outer_joins::hide_constants), rule]),
+            "EnsureRequirements" => rules.extend([
+                ours("HideConstants", outer_joins::hide_constants),
+                ours("CarefulEnsureRequirements", offsets::ensure_requirements),
+            ]),
             "LimitAggregation" => rules.push(ours("CarefulLimitAggregation", sorts::limit_aggregates)),
-            "LimitPushdown" => rules.extend([ours("UnpinSorts", |plan, _| sorts::unpin(plan)), rule]),
             _ => rules.push(rule),
         }
     }

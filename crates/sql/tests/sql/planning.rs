@@ -92,6 +92,9 @@ async fn a_limit_stays_above_windows_and_offsets_and_an_offset_keeps_its_order()
         ("SELECT count(*) FROM (SELECT id FROM (SELECT id FROM sorted OFFSET 50) ORDER BY id LIMIT 2)", "2"),
         ("SELECT sum(id) FROM (SELECT id FROM sorted ORDER BY down OFFSET 524285)", "3"),
         ("SELECT id FROM sorted ORDER BY down OFFSET 524285", "2|1|0"),
+        ("SELECT * FROM (SELECT down FROM sorted ORDER BY down LIMIT 3 OFFSET 2) ORDER BY down", "2|3|4"),
+        ("SELECT * FROM (SELECT id FROM sorted ORDER BY down LIMIT 3 OFFSET 2) ORDER BY id", "524283|524284|524285"),
+        ("SELECT * FROM (SELECT down FROM sorted ORDER BY down OFFSET 7) ORDER BY down DESC LIMIT 1", "524287"),
         ("SELECT DISTINCT down FROM sorted WHERE id < 2 ORDER BY down LIMIT 100000000000", "524286|524287"),
     ];
     let mut answers = Vec::new();
