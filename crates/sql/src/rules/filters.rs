@@ -12,6 +12,7 @@ use datafusion::common::tree_node::TreeNode;
 use datafusion::config::ConfigOptions;
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::error::Result;
+use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::filter_pushdown::FilterPushdown;
@@ -28,6 +29,17 @@ use crate::source::RingscanSource;
 pub(super) fn push_down(plan: Plan, config: &ConfigOptions) -> Result<Plan> {
     let misleads = plan.exists(|node| Ok((0..node.children().len()).any(|at| !names_lead_to(node, at))))?;
     if misleads { Ok(plan) } else { FilterPushdown::new().optimize(plan, config) }
+}
+
+/// Likewise for dynamic filters. With one key inside another, as in `ORDER BY a + b, b`, it would not translate them all.
+pub(super) fn push_down_dynamic(plan: Plan, config: &ConfigOptions) -> Result<Plan> {
+    let pushed = FilterPushdown::new_post_optimization().optimize(Arc::clone(&plan), config)?;
+    let has_nested_keys = |filter: &Arc<dyn PhysicalExpr>| {
+        let keys = filter.children();
+        keys.iter().flat_map(|key| key.children()).any(|part| part.exists(|it| Ok(keys.contains(&it))).unwrap_or(true))
+    };
+    let misleads = pushed.exists(|node| Ok(node.dynamic_expressions_produced().iter().any(has_nested_keys)))?;
+    Ok(if misleads { plan } else { pushed })
 }
 
 /// Leaves each scan only the dynamic filters that have come by a safe way, and lets it trust those.

@@ -1,12 +1,12 @@
 //! What a session adds to DataFusion's planning. Most of it steers round faults that would give wrong answers.
 
+mod added_nulls;
 mod casts;
 mod decimals;
 mod filters;
 mod membership;
 mod multisets;
 mod offsets;
-mod outer_joins;
 mod projections;
 mod sorts;
 mod yielding;
@@ -72,8 +72,9 @@ fn physical() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
     for rule in PhysicalOptimizer::new().rules {
         match rule.name() {
             "FilterPushdown" => rules.push(ours("CarefulFilterPushdown", filters::push_down)),
+            "FilterPushdown(Post)" => rules.push(ours("CarefulDynamicFilterPushdown", filters::push_down_dynamic)),
             "EnsureRequirements" => rules.extend([
-                ours("HideConstants", outer_joins::hide_constants),
+                ours("HideAddedNulls", added_nulls::hide),
                 ours("CarefulEnsureRequirements", offsets::ensure_requirements),
             ]),
             "LimitAggregation" => rules.push(ours("CarefulLimitAggregation", sorts::limit_aggregates)),

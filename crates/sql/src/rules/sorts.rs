@@ -5,9 +5,12 @@ use std::sync::Arc;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
+use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::topk_aggregation::TopKAggregation;
+use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 use datafusion::physical_plan::limit::GlobalLimitExec;
+use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 
 use super::Plan;
@@ -28,8 +31,21 @@ pub(super) fn protect(plan: Plan) -> Result<Plan> {
     Ok(protected?.data)
 }
 
-/// DataFusion's own rule, unless a limit is large: it allocates for ten times that many groups, outside the budget.
+/// DataFusion's own rule, where it is safe. It follows the sort's key down by name, through any number of groupings.
+/// And it allocates for ten times the limit, outside the budget.
 pub(super) fn limit_aggregates(plan: Plan, config: &ConfigOptions) -> Result<Plan> {
-    let is_large = plan.exists(|node| Ok(node.fetch() > Some(GROUPS_MAX)))?;
-    if is_large { Ok(plan) } else { TopKAggregation::new().optimize(plan, config) }
+    let mut groupings = 0;
+    let is_unsafe = plan.exists(|node| {
+        groupings +=
+            node.downcast_ref().is_some_and(|it: &AggregateExec| *it.mode() != AggregateMode::Partial) as usize;
+        Ok(groupings > 1 || node.fetch() > Some(GROUPS_MAX) || node.downcast_ref().is_some_and(redefines_a_name))
+    })?;
+    if is_unsafe { Ok(plan) } else { TopKAggregation::new().optimize(plan, config) }
+}
+
+fn redefines_a_name(projection: &ProjectionExec) -> bool {
+    projection.expr().iter().any(|it| {
+        let is_kept = it.expr.downcast_ref::<Column>().is_some_and(|column| column.name() == it.alias);
+        !is_kept && projection.input().schema().index_of(&it.alias).is_ok()
+    })
 }

@@ -123,6 +123,9 @@ impl FilterSieve {
     /// A dynamic filter as it is now. One that is not checked has to be the threshold of the sort just above the scan.
     fn current(&self, filter: &Filter) -> Option<Filter> {
         let now = snapshot_physical_expr(Arc::clone(filter)).ok()?;
+        // Where one key is inside another, DataFusion leaves some columns as they were above the scan.
+        let is_ours = |it: &Column| self.schema.fields().get(it.index()).is_some_and(|field| field.name() == it.name());
+        collect_columns(&now).iter().all(is_ours).then_some(())?;
         // A join's list of keys tells 0.0 from -0.0, and the join does not.
         let now = now.transform_down(|expr| match expr.downcast_ref::<InListExpr>() {
             Some(list) if has_floats(list.expr(), &self.schema) => Ok(Transformed::yes(lit(true))),

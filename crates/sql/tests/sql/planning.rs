@@ -42,6 +42,14 @@ async fn check(fixture: &Fixture, names: &[&str], cases: &[(&str, &str)]) {
     assert!(wrong.is_empty(), "{wrong:#?}");
 }
 
+async fn check_session(session: &Session, cases: &[(&str, &str)]) {
+    let mut answers = Vec::new();
+    for (sql, _) in cases {
+        answers.push((*sql, ask(session, sql).await.unwrap()));
+    }
+    assert_eq!(Vec::from_iter(answers.iter().map(|(sql, answer)| (*sql, answer.as_str()))), cases);
+}
+
 #[tokio::test]
 async fn a_filter_skips_no_rows_of_another_table_with_a_column_of_that_name() {
     let fixture = Fixture::new(32);
@@ -63,6 +71,18 @@ async fn a_filter_skips_no_rows_of_another_table_with_a_column_of_that_name() {
     // DataFusion alone moves the first filter to where the second is.
     let sql = "SELECT count(b.id) FROM a RIGHT JOIN b ON a.k = b.k WHERE a.id IS NULL AND b.k > 5";
     assert_eq!(ask(&both(&fixture, &["a", "b"], 2).await.0, sql).await.unwrap(), "262144");
+}
+
+#[tokio::test]
+async fn a_top_k_with_one_key_inside_another_skips_no_rows_that_it_needs() {
+    let fixture = Fixture::new(32);
+    let zeros = ints((0..ROWS).map(|_| 0));
+    fixture.write("a.arrow", [("x", ints(0..ROWS)), ("y", zeros.clone()), ("z", zeros)]);
+    let cases = [
+        ("SELECT y, x, z FROM a ORDER BY x + y DESC, y LIMIT 1", "0 524287 0"),
+        ("SELECT z, y, x FROM a ORDER BY y, y - x LIMIT 1", "0 0 524287"),
+    ];
+    check(&fixture, &["a"], &cases).await;
 }
 
 #[tokio::test]
@@ -97,11 +117,7 @@ async fn a_limit_stays_above_windows_and_offsets_and_an_offset_keeps_its_order()
         ("SELECT * FROM (SELECT down FROM sorted ORDER BY down OFFSET 7) ORDER BY down DESC LIMIT 1", "524287"),
         ("SELECT DISTINCT down FROM sorted WHERE id < 2 ORDER BY down LIMIT 100000000000", "524286|524287"),
     ];
-    let mut answers = Vec::new();
-    for (sql, _) in cases {
-        answers.push(ask(&session, sql).await.unwrap());
-    }
-    assert_eq!(answers, cases.map(|(_, expected)| expected));
+    check_session(&session, &cases).await;
 }
 
 #[tokio::test]
@@ -133,20 +149,39 @@ async fn copies_are_counted_and_a_null_member_makes_a_miss_unknown() {
         ("SELECT count(*) FROM a WHERE (x IN (SELECT x FROM b)) IS NULL", "3"),
         ("SELECT x, k FROM a WHERE x NOT IN (SELECT x FROM b WHERE b.k = a.k) ORDER BY k", "2 1| 3"),
     ];
-    let mut answers = Vec::new();
-    for (sql, _) in cases {
-        answers.push(ask(&session, sql).await.unwrap());
-    }
-    assert_eq!(answers, cases.map(|(_, expected)| expected));
+    check_session(&session, &cases).await;
 }
 
 #[tokio::test]
-async fn a_constant_is_one_no_more_after_an_outer_join() {
+async fn added_nulls_are_sorted_and_grouped_like_any_others() {
+    let fixture = Fixture::new(32);
+    fixture.write("sorted.arrow", [("id", ints(0..4))]);
+    let (session, _) = both(&fixture, &["sorted"], 2).await;
+    let cases = [
+        (
+            "SELECT id FROM sorted LEFT JOIN (SELECT id, 1 AS flag FROM sorted WHERE id % 2 = 0) b USING (id) \
+             ORDER BY flag NULLS FIRST, id",
+            "1|3|0|2",
+        ),
+        (
+            "SELECT a, b FROM (SELECT max(id) AS a, max(id) AS b FROM sorted) GROUP BY CUBE (a, b) ORDER BY a, b DESC",
+            "3 |3 3| | 3",
+        ),
+        ("SELECT id, count(*) FROM sorted GROUP BY ROLLUP (id) ORDER BY id", "0 1|1 1|2 1|3 1| 4"),
+        ("SELECT max(nullif(id, 0)) OVER (ORDER BY id) AS most FROM sorted ORDER BY most", "1|2|3|"),
+    ];
+    check_session(&session, &cases).await;
+}
+
+#[tokio::test]
+async fn a_limit_reaches_only_the_groups_that_it_is_about() {
     let fixture = Fixture::new(32);
     fixture.write("a.arrow", [("id", ints(0..4))]);
-    let joined = "t LEFT JOIN (SELECT id, 1 AS flag FROM t WHERE id % 2 = 0) b USING (id)";
-    let sql = format!("SELECT id FROM {joined} ORDER BY flag NULLS FIRST, id");
-    assert_eq!(ask(&fixture.session(), &sql).await.unwrap(), "1|3|0|2");
+    let cases = [
+        ("SELECT DISTINCT c FROM (SELECT id, max(id / 2) AS c FROM t GROUP BY 1) ORDER BY 1 DESC LIMIT 2", "1|0"),
+        ("SELECT -id AS id FROM (SELECT DISTINCT id % 7 AS id FROM t) ORDER BY 1 LIMIT 1", "-3"),
+    ];
+    check_session(&fixture.session(), &cases).await;
 }
 
 #[tokio::test]
