@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field};
 use datafusion::common::JoinType;
-use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::functions::core::{version, with_metadata};
@@ -19,16 +19,32 @@ use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec, SortMergeJoinExec};
 use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 
 use super::Plan;
 
+/// Only below a node that asks about order. Elsewhere a projection would just have its rows spread over partitions.
 pub(super) fn hide(plan: Plan, config: &ConfigOptions) -> Result<Plan> {
+    let hidden = plan.transform_down(|node| {
+        let asks = node.is::<SortExec>()
+            || node.is::<AggregateExec>()
+            || node.required_input_ordering().iter().any(Option::is_some);
+        if !asks {
+            return Ok(Transformed::no(node));
+        }
+        let hidden = node.map_children(|input| hide_all(input, config))?;
+        Ok(Transformed { tnr: TreeNodeRecursion::Jump, ..hidden })
+    });
+    Ok(hidden?.data)
+}
+
+fn hide_all(plan: Plan, config: &ConfigOptions) -> Result<Transformed<Plan>> {
     let call = |function: Arc<ScalarUDF>, arguments, field| {
         let name = function.name().to_owned();
         Arc::new(ScalarFunctionExpr::new(&name, function, arguments, field, Arc::new(config.clone())))
     };
-    let hidden = plan.transform_up(|node| {
+    plan.transform_up(|node| {
         let misjudged = misjudged_columns(&node);
         if misjudged.is_empty() {
             return Ok(Transformed::no(node));
@@ -45,8 +61,7 @@ pub(super) fn hide(plan: Plan, config: &ConfigOptions) -> Result<Plan> {
             (column, field.name().clone())
         });
         Ok(Transformed::yes(Arc::new(ProjectionExec::try_new(Vec::from_iter(columns), Arc::clone(&node))?)))
-    });
-    Ok(hidden?.data)
+    })
 }
 
 fn misjudged_columns(node: &Plan) -> Vec<usize> {

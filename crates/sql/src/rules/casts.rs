@@ -1,4 +1,4 @@
-//! Keeps a comparison true to its casts.
+//! Keeps comparisons and orders true to their casts.
 //!
 //! DataFusion turns `CAST(x AS t) < constant` into `x < CAST(constant AS the type of x)`, which lets scans skip. That is
 //! wrong if the cast changes values, as `AT TIME ZONE` does, or if the constant is finer than the unit of `x`. Such a
@@ -14,9 +14,10 @@ use datafusion::functions::core::with_metadata;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::utils::merge_schema;
-use datafusion::logical_expr::{Cast, Expr, ExprSchemable, LogicalPlan, Operator, TryCast, lit};
+use datafusion::logical_expr::{Cast, Expr, ExprSchemable, LogicalPlan, Operator, TryCast, cast, lit};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
+use datafusion::physical_expr::expressions::CastExpr;
 use datafusion::scalar::ScalarValue;
 
 use crate::adapt::values;
@@ -57,7 +58,7 @@ impl OptimizerRule for FaithfulCasts {
             (Judge { simplifier: ExprSimplifier::new(context.build()), schema }, NamePreserver::new(&plan));
         let guard = |expr: Expr| {
             let name = names.save(&expr);
-            Ok(expr.transform_up(|it| Ok(judge.comparison(it)))?.update_data(|expr| name.restore(expr)))
+            Ok(expr.transform_up(|it| Ok(judge.correct(it)))?.update_data(|expr| name.restore(expr)))
         };
         plan.map_expressions(|expr| match expr {
             Expr::GroupingSet(_) => expr.map_children(guard),
@@ -85,7 +86,7 @@ struct Judge {
 }
 
 impl Judge {
-    fn comparison(&self, mut expr: Expr) -> Transformed<Expr> {
+    fn correct(&self, mut expr: Expr) -> Transformed<Expr> {
         let is_changed = match &mut expr {
             Expr::BinaryExpr(binary) if binary.op.supports_propagation() => {
                 let (right, left) = match binary.op {
@@ -99,10 +100,25 @@ impl Judge {
             Expr::Between(it) => {
                 self.guard(&mut it.expr, [(&mut *it.low, Rounding::Up), (&mut *it.high, Rounding::Down)])
             }
+            Expr::Cast(Cast { expr, field }) | Expr::TryCast(TryCast { expr, field })
+                if matches!(field.data_type(), DataType::Time32(_) | DataType::Time64(_)) =>
+            {
+                self.forget_order(expr)
+            }
             Expr::InList(it) => self.guard(&mut it.expr, it.list.iter_mut().map(|item| (item, Rounding::Never))),
             _ => false,
         };
         Transformed::new_transformed(expr, is_changed)
+    }
+
+    /// A sorted timestamp's time of day is not sorted. By way of an integer, the order is forgotten at no cost.
+    fn forget_order(&self, value: &mut Expr) -> bool {
+        let is_done = matches!(value, Expr::Cast(it) if it.expr.get_type(&self.schema).is_ok_and(|it| it.is_integer()));
+        let Some(kind @ DataType::Timestamp(..)) = value.get_type(&self.schema).ok().filter(|_| !is_done) else {
+            return false;
+        };
+        *value = cast(cast(std::mem::take(value), DataType::Int64), kind);
+        true
     }
 
     /// Makes it safe to compare `value` with `others`, and tells whether that took a change.
@@ -138,7 +154,11 @@ impl Judge {
             (DataType::Timestamp(_, None), DataType::Timestamp(_, Some(zone))) if !is_utc(zone) => None,
             (DataType::Timestamp(from, _), DataType::Timestamp(to, _)) => Some((ticks(*to) / ticks(*from)).max(1)),
             (from, to) if scale(from) > scale(to) && !to.is_floating() && !to.is_string() => None,
-            (from, to) if from != to && !from.is_string() && matches!(expr, Expr::TryCast(_)) => None,
+            (from, to)
+                if !CastExpr::check_bigger_cast(to, from) && !from.is_string() && matches!(expr, Expr::TryCast(_)) =>
+            {
+                None
+            }
             _ => Some(1),
         };
         own?.checked_mul(self.step(inner)?)

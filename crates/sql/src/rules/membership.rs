@@ -10,7 +10,7 @@ use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::logical_expr::expr::{Exists, InSubquery};
-use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Operator, Subquery, lit};
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Operator, Subquery, ident, lit};
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::scalar::ScalarValue;
 
@@ -40,13 +40,32 @@ fn in_filter(expr: Expr, is_required: bool, schema: &DFSchema) -> Result<Transfo
             let is_required = is_required && it.op == Operator::And;
             expr.map_children(|side| in_filter(side, is_required, schema))
         }
-        Expr::InSubquery(it) if !it.negated || is_required && !is_correlated(it) && it.expr.any_column_refs() => {
-            Ok(Transformed::no(expr))
+        Expr::InSubquery(it) if is_required && is_plain(it) => Ok(Transformed::no(expr)),
+        _ => {
+            let is_positive = matches!(&expr, Expr::InSubquery(it) if !it.negated);
+            expr.transform_up(|part| match part {
+                Expr::InSubquery(it) if it.subquery.subquery.schema().fields().len() == 1 => {
+                    rewrite(it, is_positive, schema).map(Transformed::yes)
+                }
+                other => Ok(Transformed::no(other)),
+            })
         }
-        _ => expr.transform_up(|part| match part {
-            Expr::InSubquery(it) if it.subquery.subquery.schema().fields().len() == 1 => three_valued(it, schema),
-            other => Ok(Transformed::no(other)),
-        }),
+    }
+}
+
+/// Whether DataFusion gets it right as a whole term of a filter.
+fn is_plain(test: &InSubquery) -> bool {
+    match is_correlated(test) {
+        true => !test.negated && !has_one_row(&test.subquery.subquery),
+        false => !test.negated || test.expr.any_column_refs(),
+    }
+}
+
+fn has_one_row(plan: &LogicalPlan) -> bool {
+    match plan {
+        LogicalPlan::Projection(it) => has_one_row(&it.input),
+        LogicalPlan::SubqueryAlias(it) => has_one_row(&it.input),
+        other => matches!(other, LogicalPlan::Aggregate(it) if it.group_expr.is_empty()),
     }
 }
 
@@ -54,7 +73,21 @@ fn is_correlated(test: &InSubquery) -> bool {
     !test.subquery.outer_ref_columns.is_empty()
 }
 
-fn three_valued(test: InSubquery, schema: &DFSchema) -> Result<Transformed<Expr>> {
+/// With `is_positive`, false will do for null.
+fn rewrite(mut test: InSubquery, is_positive: bool, schema: &DFSchema) -> Result<Expr> {
+    // A join would lose the row of an aggregate over no rows, such as a count of 0.
+    if has_one_row(&test.subquery.subquery) {
+        let value = Expr::ScalarSubquery(test.subquery);
+        return Ok(if test.negated { test.expr.not_eq(value) } else { (*test.expr).eq(value) });
+    }
+    // DataFusion cannot plan it under an `OR` if its column has no qualifier and keeps its name.
+    if let (None, member) = test.subquery.subquery.schema().qualified_field(0) {
+        let renamed = ident(member.name()).alias("__member");
+        test.subquery.subquery = LogicalPlanBuilder::from(test.subquery.subquery).project([renamed])?.build()?.into();
+    }
+    if is_positive {
+        return Ok(Expr::InSubquery(test));
+    }
     let rows = || LogicalPlanBuilder::from(Arc::clone(&test.subquery.subquery));
     let exists = |rows: LogicalPlanBuilder| -> Result<Expr> {
         let rows = if is_correlated(&test) { rows } else { rows.limit(0, Some(1))? };
@@ -69,5 +102,5 @@ fn three_valued(test: InSubquery, schema: &DFSchema) -> Result<Transformed<Expr>
     }
     let is_found = Expr::InSubquery(InSubquery { negated: false, ..test }).is_true();
     let answer = is_found.or(is_unknown.and(lit(ScalarValue::Boolean(None))));
-    Ok(Transformed::yes(if test.negated { !answer } else { answer }))
+    Ok(if test.negated { !answer } else { answer })
 }

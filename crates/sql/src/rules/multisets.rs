@@ -5,11 +5,12 @@
 
 use std::sync::Arc;
 
+use arrow::datatypes::FieldRef;
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{Column, JoinType, NullEquality};
 use datafusion::error::Result;
 use datafusion::functions_window::expr_fn::row_number;
-use datafusion::logical_expr::{Expr, ExprFunctionExt, Join, LogicalPlan, LogicalPlanBuilder};
+use datafusion::logical_expr::{Distinct, Expr, ExprFunctionExt, Join, LogicalPlan, LogicalPlanBuilder, lit};
 
 const NUMBERS: [&str; 2] = ["__left_copy", "__right_copy"];
 
@@ -25,7 +26,7 @@ pub(crate) fn count_copies(plan: LogicalPlan) -> Result<LogicalPlan> {
 fn is_multiset_operation(join: &Join) -> bool {
     matches!(join.join_type, JoinType::LeftSemi | JoinType::LeftAnti)
         && join.null_equality == NullEquality::NullEqualsNull
-        && !matches!(*join.left, LogicalPlan::Distinct(_))
+        && !matches!(*join.left, LogicalPlan::Distinct(Distinct::All(_)))
         // The plan of a view has been here before.
         && !join.left.schema().has_column_with_unqualified_name(NUMBERS[0])
 }
@@ -33,7 +34,12 @@ fn is_multiset_operation(join: &Join) -> bool {
 fn with_numbers(join: Join) -> Result<LogicalPlan> {
     let columns = |plan: &LogicalPlan| Vec::from_iter(plan.schema().columns().into_iter().map(Expr::Column));
     let numbered = |side: &Arc<LogicalPlan>, name: &str| {
-        let number = row_number().partition_by(columns(side)).build()?.alias(name);
+        // The join takes -0.0 for 0.0, and a window does so only after an addition.
+        let key = |(column, field): (Expr, &FieldRef)| {
+            if field.data_type().is_floating() { column + lit(0.0) } else { column }
+        };
+        let keys = columns(side).into_iter().zip(side.schema().fields()).map(key).collect();
+        let number = row_number().partition_by(keys).build()?.alias(name);
         LogicalPlanBuilder::from(Arc::clone(side)).window([number])?.build()
     };
     let (left, right) = (numbered(&join.left, NUMBERS[0])?, numbered(&join.right, NUMBERS[1])?);

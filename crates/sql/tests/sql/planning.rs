@@ -144,6 +144,13 @@ async fn copies_are_counted_and_a_null_member_makes_a_miss_unknown() {
         ("SELECT * FROM rest EXCEPT ALL SELECT x FROM b ORDER BY 1", "1|2"),
         ("SELECT x FROM a INTERSECT ALL SELECT x FROM b ORDER BY 1", "1|"),
         ("SELECT count(*) FROM kept", "5"),
+        ("SELECT DISTINCT ON (k) 7 FROM a EXCEPT ALL SELECT 7", "7|7"),
+        ("SELECT count(*) FROM (SELECT * FROM (VALUES (0.0), (-0.0)) EXCEPT ALL SELECT 0.0)", "1"),
+        ("SELECT k FROM a WHERE 0 IN (SELECT count(*) FROM b WHERE b.k = a.k)", "3"),
+        ("SELECT count(*) FROM a WHERE k - 3 NOT IN (SELECT count(*) FROM b WHERE b.k = a.k)", "5"),
+        ("SELECT count(*) FROM a WHERE 9 NOT IN (SELECT max(x) FROM b)", "6"),
+        ("SELECT count(*) FROM a WHERE 9 NOT IN (SELECT * FROM (VALUES (1), (2)))", "6"),
+        ("SELECT count(*) FROM a WHERE k = 3 OR x IN (SELECT max(x) FROM b GROUP BY k)", "4"),
         ("SELECT count(*) FROM a WHERE x NOT IN (SELECT x FROM b) OR k = 3", "1"),
         ("SELECT count(*) FROM a WHERE 5 NOT IN (SELECT x FROM b)", "0"),
         ("SELECT count(*) FROM a WHERE (x IN (SELECT x FROM b)) IS NULL", "3"),
@@ -171,6 +178,8 @@ async fn added_nulls_are_sorted_and_grouped_like_any_others() {
         ("SELECT max(nullif(id, 0)) OVER (ORDER BY id) AS most FROM sorted ORDER BY most", "1|2|3|"),
     ];
     check_session(&session, &cases).await;
+    let unordered = ask(&session, "EXPLAIN SELECT max(nullif(id, 0)) OVER (ORDER BY id) FROM sorted").await.unwrap();
+    assert!(!unordered.contains("with_metadata"), "{unordered}");
 }
 
 #[tokio::test]
@@ -182,6 +191,14 @@ async fn a_limit_reaches_only_the_groups_that_it_is_about() {
         ("SELECT -id AS id FROM (SELECT DISTINCT id % 7 AS id FROM t) ORDER BY 1 LIMIT 1", "-3"),
     ];
     check_session(&fixture.session(), &cases).await;
+}
+
+#[tokio::test]
+async fn the_time_of_day_of_a_sorted_column_is_not_sorted() {
+    let fixture = Fixture::new(32);
+    fixture.write("sorted.arrow", [("id", Arc::new(TimestampSecondArray::from(vec![3600, 86_400, 90_000])))]);
+    let cases = [("SELECT id::time AS at, count(*) FROM sorted GROUP BY 1 ORDER BY 1", "00:00:00 1|01:00:00 2")];
+    check_session(&both(&fixture, &["sorted"], 2).await.0, &cases).await;
 }
 
 #[tokio::test]
