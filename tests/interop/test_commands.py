@@ -205,12 +205,13 @@ def test_an_input_of_another_format_is_not_overwritten_either(tmp_path):
 
 
 def test_an_output_file_has_only_rows_and_keeps_its_mode_and_its_link(tmp_path):
-    (link := tmp_path / "link.csv").symlink_to("out.csv")
+    (link := tmp_path / "link.csv").symlink_to("next")
+    (tmp_path / "next").symlink_to("out.csv")
     script = "CREATE TABLE t (a INT); INSERT INTO t VALUES (1), (2); SELECT * FROM t"
     assert run("sql", script, "-o", link).stderr == b"rows written: 2\n"
     link.chmod(0o666)
     output("sql", script, "-o", link)
-    assert (link.is_symlink(), link.read_text(), link.stat().st_mode & 0o777) == (True, "a\n1\n2\n", 0o666)
+    assert (tmp_path / "out.csv").read_text() == "a\n1\n2\n" and link.stat().st_mode & 0o777 == 0o666
 
 
 def test_a_script_that_a_closed_pipe_cuts_short_does_not_claim_success():

@@ -9,7 +9,6 @@ use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use datafusion::common::exec_err;
-use datafusion::common::runtime::SpawnedTask;
 use datafusion::error::Result;
 use futures::FutureExt;
 use pyo3::prelude::*;
@@ -20,7 +19,6 @@ use tokio::runtime::{Builder, Handle, Runtime};
 use crate::errors::{exception, from_sql};
 
 const SIGNAL_PERIOD: Duration = Duration::from_millis(50);
-const PANICKED: &str = "the query failed inside DataFusion";
 pub(crate) const FORKED: &str =
     "this was made before the process forked, and its threads stayed in the parent; ask the engine for it again";
 
@@ -70,14 +68,18 @@ pub(crate) fn runtime(_: Python<'_>) -> PyResult<Handle> {
 
 /// A panic must not cross into the C code that reads a stream.
 pub(crate) async fn guarded<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(|_| exec_err!("{PANICKED}"))
+    AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(|_| exec_err!("the query failed inside DataFusion"))
 }
 
-/// Runs `work` on the runtime's threads, since a long statement would overflow the caller's stack.
+/// Runs `work` on a spare thread of the runtime, since a long statement would overflow the caller's stack. Planning
+/// cannot be stopped midway, so it must not hold up one of the workers. Dropping this ends `work` at its next wait.
 pub(crate) async fn on_deep_stack<T: Send + 'static>(
     work: impl Future<Output = Result<T>> + Send + 'static,
 ) -> Result<T> {
-    SpawnedTask::spawn(work).await.unwrap_or_else(|_| exec_err!("{PANICKED}"))
+    let (work, result) = work.remote_handle();
+    let runtime = Handle::current();
+    tokio::task::spawn_blocking(move || runtime.block_on(work));
+    result.await
 }
 
 /// The outer error is an exception that a signal's handler raised.

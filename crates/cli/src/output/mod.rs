@@ -180,6 +180,9 @@ impl<W: Write> Write for Screened<W> {
     }
 }
 
+/// As in the kernel.
+const LINKS_MAX: usize = 40;
+
 type Created = (File, Option<(Draft, PathBuf)>);
 
 fn create(path: &Path) -> io::Result<Created> {
@@ -189,7 +192,8 @@ fn create(path: &Path) -> io::Result<Created> {
         return Ok((File::options().append(true).open(path)?, None));
     }
     // A link is written through, even one to a file that is not there yet.
-    let linked = fs::read_link(path).map_or_else(|_| path.into(), |to| path.with_file_name("").join(to));
+    let follow = |link: &PathBuf| Some(link.with_file_name("").join(fs::read_link(link).ok()?));
+    let linked = std::iter::successors(Some(path.into()), follow).take(LINKS_MAX).last().unwrap_or_default();
     let target = fs::canonicalize(path).or_else(|_| std::path::absolute(linked))?;
     let folder = target
         .parent()

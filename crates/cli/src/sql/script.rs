@@ -5,6 +5,7 @@ use std::io::BufRead;
 use std::ops::ControlFlow;
 
 use anyhow::{Context, Result, anyhow};
+use ringscan_sql::datafusion::error::DataFusionError;
 use ringscan_sql::datafusion::sql::sqlparser::dialect::GenericDialect;
 use ringscan_sql::datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
 
@@ -13,6 +14,14 @@ use super::Console;
 /// The script and the line at which a statement ends.
 #[derive(Debug)]
 pub(crate) struct Place(String, usize);
+
+impl Place {
+    /// The parser names a line itself, and a better one.
+    fn of(error: anyhow::Error, name: &str, line: usize) -> anyhow::Error {
+        let is_placed = matches!(error.downcast_ref().map(DataFusionError::find_root), Some(DataFusionError::SQL(..)));
+        if is_placed { error } else { error.context(Self(name.into(), line)) }
+    }
+}
 
 impl fmt::Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -65,13 +74,13 @@ pub(super) fn run(console: &mut Console<'_>, input: impl BufRead, name: &str) ->
     for line in lines(input).with_context(|| format!("cannot read {name}"))? {
         let line = line.with_context(|| format!("cannot read line {} of {name}", count + 1))?;
         for line in line.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\u{1a}']).split('\r') {
-            if unfinished.feed(console, line, count).with_context(|| Place(name.into(), count + 1))?.is_break() {
+            if unfinished.feed(console, line, count).map_err(|error| Place::of(error, name, count + 1))?.is_break() {
                 return Ok(());
             }
             count += 1;
         }
     }
-    unfinished.flush(console, count).with_context(|| Place(name.into(), count))?;
+    unfinished.flush(console, count).map_err(|error| Place::of(error, name, count))?;
     console.arguments.session.casts.check(&console.schemas)
 }
 
