@@ -95,6 +95,17 @@ def test_adbc_lists_tables_and_runs_plain_and_prepared_queries(start):
     assert server.get("/healthz") == "ok\n" and server.metric("cached_bytes_total") > 0
 
 
+def test_gauges_rise_with_a_query_and_fall_back_after_it(start, tmp_path):
+    server = start("serve", "--table", f"t={write(tmp_path / 't.arrow', {'id': np.arange(500_000)})}")
+    assert server.metric("budget_bytes") == 64 << 20
+    client = server.begin("SELECT sum(id % 7 * value) FROM t, range(1000000000000)")
+    eventually(lambda: server.metric("open_files") == 1 and server.metric("cache_bytes") > 0)
+    client.kill()
+    client.communicate()
+    eventually(lambda: not any(map(server.metric, ["open_files", "held_bytes", "running_scans", "in_flight_reads"])))
+    assert 0 < server.metric("cache_bytes") <= server.metric("resident_bytes") <= 64 << 20
+
+
 def test_the_cli_gets_the_same_rows_from_a_server(start, tmp_path):
     path = write(tmp_path / "v.arrow", {"v": pa.array([f"{row:0200}" for row in range(100_000)], pa.string_view())})
     server, sql = start("serve", "--table", f"t={path}"), "SELECT v FROM t ORDER BY v"

@@ -65,9 +65,14 @@ pub struct PoolStats {
 }
 
 impl PoolStats {
+    /// All that counts against the budget.
+    pub fn counted_bytes(&self) -> usize {
+        self.resident_bytes + self.charged_bytes
+    }
+
     /// How much more may be faulted in.
     pub fn headroom_bytes(&self) -> usize {
-        self.budget_bytes.saturating_sub(self.resident_bytes + self.charged_bytes)
+        self.budget_bytes.saturating_sub(self.counted_bytes())
     }
 }
 

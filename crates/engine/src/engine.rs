@@ -147,7 +147,7 @@ impl Engine {
             in_flight_bytes_max: io.in_flight_bytes_max,
             queue_wait: io.queue_time,
             budget_bytes: pool.budget_bytes,
-            resident_bytes: pool.resident_bytes + pool.charged_bytes,
+            resident_bytes: pool.counted_bytes(),
             frame_bytes: pool.frame_bytes,
             cache_bytes: memory.cache.bytes(),
             zone_bytes: memory.zone_bytes.load(Relaxed),

@@ -17,7 +17,31 @@ const GAUGE_PERIOD: Duration = Duration::from_millis(100);
 /// And this often after that, for as long as callers keep batches or snapshots.
 const HELD_PERIOD: Duration = Duration::from_secs(1);
 
-const OUTCOMES: [&str; 4] = ["finished", "dropped", "timed_out", "failed"];
+/// How a scan ended.
+#[derive(Clone, Copy)]
+pub(crate) enum Outcome {
+    Finished,
+    Dropped,
+    TimedOut,
+    Failed,
+}
+
+impl Outcome {
+    const ALL: [Self; 4] = [Self::Finished, Self::Dropped, Self::TimedOut, Self::Failed];
+
+    pub(crate) fn label(self) -> &'static str {
+        match self {
+            Self::Finished => "finished",
+            Self::Dropped => "dropped",
+            Self::TimedOut => "timed_out",
+            Self::Failed => "failed",
+        }
+    }
+
+    fn counter(self, group: &str) -> metrics::Counter {
+        counter!("ringscan_scans_total", "group" => group.to_owned(), "outcome" => self.label())
+    }
+}
 
 const BYTE_COUNTERS: [(Counter, &str, &str); 5] = [
     (Counter::ReadBytes, "ringscan_read_bytes_total", "Read from disk"),
@@ -37,8 +61,7 @@ type Gauge = (&'static str, &'static str, fn(&Core) -> usize);
 const GAUGES: [Gauge; 12] = [
     ("ringscan_budget_bytes", "The memory budget", |core| core.memory.pool.budget_bytes()),
     ("ringscan_resident_bytes", "Memory that counts towards the budget", |core| {
-        let pool = core.memory.pool.stats();
-        pool.resident_bytes + pool.charged_bytes
+        core.memory.pool.stats().counted_bytes()
     }),
     ("ringscan_cache_bytes", "Memory that the cache holds", |core| core.memory.cache.bytes()),
     ("ringscan_held_bytes", "Pool memory that callers' batches keep alive", |core| core.memory.held.bytes()),
@@ -111,8 +134,8 @@ impl Instrument {
 
 /// A series that began at 1 would have no rate, and an alert would miss the first failure.
 pub(crate) fn group_began(group: &str) {
-    for outcome in OUTCOMES {
-        counter!("ringscan_scans_total", "group" => group.to_owned(), "outcome" => outcome).increment(0);
+    for outcome in Outcome::ALL {
+        outcome.counter(group).increment(0);
     }
 }
 
@@ -120,8 +143,8 @@ pub(crate) fn snapshot_failed() {
     counter!("ringscan_failed_snapshots_total").increment(1);
 }
 
-pub(crate) fn scan_ended(group: &str, outcome: &'static str, took: Duration) {
-    counter!("ringscan_scans_total", "group" => group.to_owned(), "outcome" => outcome).increment(1);
+pub(crate) fn scan_ended(group: &str, outcome: Outcome, took: Duration) {
+    outcome.counter(group).increment(1);
     histogram!("ringscan_scan_seconds", "group" => group.to_owned()).record(took);
 }
 

@@ -189,6 +189,8 @@ impl Session {
     }
 
     /// Gives a table a name, in place of any that had it. Nothing is read until a statement uses it.
+    ///
+    /// SQL finds `Events` without quotes too, so that name also replaces a table or view that SQL created as `events`.
     pub fn register(&self, name: impl Into<String>, table: Table) {
         self.tables.register(name.into(), table);
     }

@@ -146,9 +146,7 @@ impl Memory {
         self.admission.resize(budget_bytes / 2);
         self.held.resize(budget_bytes / 4);
         self.pool.resize(budget_bytes);
-        let is_over =
-            || Some(self.pool.stats()).is_some_and(|pool| pool.resident_bytes + pool.charged_bytes > budget_bytes);
-        while is_over() && self.cache.evict(self.pressure()).is_some() {
+        while self.pool.stats().counted_bytes() > budget_bytes && self.cache.evict(self.pressure()).is_some() {
             self.pool.make_headroom(0);
         }
         if self.growth == MemoryGrowth::AtStart {

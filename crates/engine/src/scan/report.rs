@@ -6,7 +6,8 @@ use tracing::Span;
 use tracing::field::Empty;
 
 use super::Request;
-use crate::{Error, ErrorKind, telemetry};
+use crate::telemetry::{self, Outcome};
+use crate::{Error, ErrorKind};
 
 pub(super) struct Report {
     pub(super) span: Span,
@@ -31,13 +32,13 @@ impl Report {
     /// `end` is `None` for a scan that was dropped before its end.
     pub(super) fn close(&self, request: &Request, end: Option<Option<&Error>>) {
         let outcome = match end {
-            None => "dropped",
-            Some(None) => "finished",
-            Some(Some(error)) if error.kind() == ErrorKind::Deadline => "timed_out",
-            Some(Some(_)) => "failed",
+            None => Outcome::Dropped,
+            Some(None) => Outcome::Finished,
+            Some(Some(error)) if error.kind() == ErrorKind::Deadline => Outcome::TimedOut,
+            Some(Some(_)) => Outcome::Failed,
         };
         let usage = request.account.usage();
-        self.span.record("outcome", outcome).record("read_bytes", usage.read_bytes);
+        self.span.record("outcome", outcome.label()).record("read_bytes", usage.read_bytes);
         self.span.record("cached_bytes", usage.cached_bytes).record("io_wait_ms", usage.io_wait.as_millis() as u64);
         if let Some(Some(error)) = end {
             tracing::debug!(parent: &self.span, %error, "the scan failed");

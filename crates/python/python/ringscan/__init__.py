@@ -100,6 +100,9 @@ class Engine:
         return self.__dict__ | {"_started": None, "_registered": dict(self._registered)}
 
     def _native(self) -> _ringscan.Engine:
+        # Another engine may hold the lock for as long as it takes to fault its memory in.
+        if (started := self._started) is not None and started[0] == os.getpid():
+            return started[1]
         with _STARTING.setdefault(os.getpid(), threading.RLock()):
             if self._started is None or self._started[0] != os.getpid():
                 native = _ringscan.Engine(*self._settings)

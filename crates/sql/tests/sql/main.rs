@@ -6,4 +6,5 @@ mod planning;
 mod queries;
 mod skipping;
 mod support;
+mod telemetry;
 mod tpch;

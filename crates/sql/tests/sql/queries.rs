@@ -226,40 +226,6 @@ async fn an_external_table_is_served_by_the_engine() {
     assert!(!ask_context(&context, "EXPLAIN SELECT id FROM e ORDER BY id").await.unwrap().contains("SortExec"));
 }
 
-/// No other test of this binary may install a recorder. Their engines report to this one too, in other groups.
-#[tokio::test]
-async fn a_prometheus_exporter_gets_each_groups_figures() {
-    let metrics = metrics_exporter_prometheus::PrometheusBuilder::new().install_recorder().unwrap();
-    let fixture = Fixture::new(32);
-    fixture.write_rows(1000);
-    ask(&fixture.session().in_group("metered", 1), "SELECT sum(id) FROM t").await.unwrap();
-    let (page, read_bytes) = (metrics.render(), fixture.engine.stats().groups["metered"].read_bytes);
-    assert!(
-        read_bytes >= 8000 && page.contains(&format!("ringscan_read_bytes_total{{group=\"metered\"}} {read_bytes}\n")),
-        "{page}"
-    );
-    assert!(
-        page.contains("ringscan_morsels_total{group=\"metered\"} 1\n") && page.contains("# HELP ringscan_cache_bytes")
-    );
-    assert!(page.contains("ringscan_scans_total{group=\"metered\",outcome=\"failed\"} 0\n"));
-
-    // This scan's only morsel is its last, and fails.
-    let session = fixture.session().in_group("metered", 1);
-    session.register(
-        "t",
-        fixture.engine.table(fixture.folder.path()).with_sort_order([ringscan::SortKey::descending("id")]),
-    );
-    ask(&session, "SELECT id FROM t").await.unwrap_err();
-    fixture.engine.table("no/such/file").snapshot().await.unwrap_err();
-    let ended = |outcome| format!("ringscan_scans_total{{group=\"metered\",outcome=\"{outcome}\"}} 1\n");
-    let began = std::time::Instant::now();
-    while !["finished", "failed"].iter().all(|outcome| metrics.render().contains(&ended(outcome))) {
-        assert!(began.elapsed().as_secs() < 60, "{}", metrics.render());
-        tokio::task::yield_now().await;
-    }
-    assert!(!metrics.render().contains("ringscan_failed_snapshots_total 0\n"));
-}
-
 #[tokio::test]
 async fn a_registered_table_replaces_any_other_and_a_config_of_ones_own_keeps_groups() {
     let fixture = Fixture::new(32);
