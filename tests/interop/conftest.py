@@ -2,13 +2,16 @@
 
 import math
 import os
+import re
 import shutil
 import signal
 import subprocess
 import sys
 import time
+import urllib.request
 from pathlib import Path
 
+import adbc_driver_flightsql.dbapi as flight_sql
 import pyarrow as pa
 import pytest
 
@@ -92,6 +95,45 @@ def assert_same(ours, theirs):
 def full_read(path):
     data = Path(path).read_bytes()
     return (pa.ipc.open_file if data.startswith(b"ARROW1") else pa.ipc.open_stream)(data).read_all()
+
+
+class Service:
+    def __init__(self, *arguments, environment=None):
+        command = [BINARY, *map(str, arguments), "--listen", "127.0.0.1:0"]
+        command += [] if "--memory" in command else ["--memory", "64MiB"]
+        self.process = subprocess.Popen(
+            command, stderr=subprocess.PIPE, text=True, env=os.environ | (environment or {})
+        )
+        self.url = next(line for line in self.process.stderr if line.startswith("listening on")).split()[-1]
+
+    def get(self, path, **headers):
+        request = urllib.request.Request(self.url.replace("grpc", "http") + path, headers=headers)
+        return urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=60).read().decode()
+
+    def metric(self, name):
+        return sum(map(float, re.findall(rf"^ringscan_{name}(?:{{.*}})? (\S+)$", self.get("/metrics"), re.MULTILINE)))
+
+    def ask(self, sql, parameters=None, **options):
+        with (
+            flight_sql.connect(self.url, autocommit=True, db_kwargs=options) as connection,
+            connection.cursor() as cursor,
+        ):
+            cursor.execute(sql, parameters)
+            return cursor.fetch_arrow_table()
+
+    def begin(self, sql):
+        return subprocess.Popen(
+            [BINARY, "sql", sql, "--connect", self.url], stdout=subprocess.PIPE, stderr=subprocess.PIPE
+        )
+
+
+@pytest.fixture
+def start():
+    services = []
+    yield lambda *arguments, **options: services.append(Service(*arguments, **options)) or services[-1]
+    for service in services:
+        service.process.kill()
+        service.process.communicate()
 
 
 @pytest.fixture

@@ -5,6 +5,8 @@ import json
 import os
 import signal
 import subprocess
+import tempfile
+from pathlib import Path
 
 import numpy as np
 import pexpect
@@ -202,6 +204,22 @@ def test_an_input_of_another_format_is_not_overwritten_either(tmp_path):
         assert "overwrite the input" in failure("sql", create + "SELECT a FROM t", "-o", path)
         assert "overwrite the input" in failure("sql", create + f"COPY (SELECT a FROM t) TO '{path}'")
     assert path.read_text() == "a,b\n1,2\n"
+
+
+@pytest.mark.skipif(not os.access("/dev/shm", os.W_OK), reason="/dev/shm cannot be written")
+def test_a_link_under_dev_is_like_any_other_and_a_descriptor_is_written_in_place(tmp_path):
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        path, link = write(Path(folder) / "a.arrow", {"a": [1, 2]}), Path(folder) / "latest.arrow"
+        link.symlink_to(path)
+        assert "input" in failure("sql", f"SELECT * FROM '{path}'", "-o", link)
+        output("sql", "SELECT 7 AS a", "-o", link)
+        assert full_read(path).to_pylist() == [{"a": 7}]
+    for descriptor in "/dev/stdout", "/dev/fd/1", "/proc/self/fd/1":
+        with (tmp_path / "log").open("w+b") as log:
+            subprocess.run(
+                [BINARY, "sql", "SELECT 7 AS a", "--format", "csv", "-o", descriptor], stdout=log, check=True
+            )
+            assert log.read() == b"a\n7\n"
 
 
 def test_an_output_file_has_only_rows_and_keeps_its_mode_and_its_link(tmp_path):

@@ -7,7 +7,7 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 import pytest
-from conftest import output, write
+from conftest import failure, output, run, table, write
 
 # Enough for a scan to have several partitions.
 ROWS = 70_000
@@ -73,15 +73,22 @@ def query(rng):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_nested_queries_give_duckdbs_answers(tmp_path, seed):
+@pytest.mark.parametrize("workers", [0, 2])
+def test_nested_queries_give_duckdbs_answers(tmp_path, start, workers, seed):
     rng, ids, reference = random.Random(seed), np.arange(ROWS), duckdb.connect()
     t = pa.table({"id": ids, "k": pa.array(ids * 7919 % 50_000, mask=ids % 97 == 0)})
     u = pa.table({"id": ids[:2000] * 30, "k": ids[:2000] % 40})
     flags = ["--memory", "16MiB", "--format", "arrow", *(["--sorted-by", "id"] if seed % 2 else [])]
     for name, rows in ("t", t), ("u", u):
         reference.register(name, rows)
-        flags += ["--table", f"{name}={write(tmp_path / f'{name}.arrow', rows)}"]
-    output("index", tmp_path)
+        step = rows.num_rows // (10 if workers else 1)
+        for at in range(0, rows.num_rows, step):
+            write(tmp_path / name / f"{at:05}.arrow", rows.slice(at, step))
+        flags += ["--table", f"{name}={tmp_path / name}"]
+    if workers:
+        flags += ["--workers", ",".join(start("worker", "--root", tmp_path).url for _ in range(workers))]
+    output("index", tmp_path / "t")
+    output("index", tmp_path / "u")
     for sql in (query(rng) for _ in range(QUERIES_PER_SEED)):
         answer = pa.ipc.open_stream(output("sql", sql, *flags)).read_all()
         assert [tuple(row.values()) for row in answer.to_pylist()] == reference.sql(sql).fetchall(), sql
@@ -101,19 +108,99 @@ CASTS = [
     "price::INT::BIGINT IN (5, 6, 7, 8, 9)",
     "price::DECIMAL(9, 1) <= 5.2::DECIMAL(9, 1)",
     "TRY_CAST(n * 100 AS TINYINT) > 5",
+    *(f"fine::DATE {op} DATE '2020-01-01'" for op in ["=", "<", "<=", ">", ">="]),
+    *(f"s::TIMESTAMP::TIMESTAMP(3) {op} TIMESTAMP '{MOMENTS[3]}'" for op in ["=", "<", ">="]),
+    "price::INT = ANY([5, 9])",
+    f"s = ANY([TIMESTAMP '{CONSTANTS[2]}', TIMESTAMP '{MOMENTS[3]}'])",
+    "CASE price::INT WHEN 5 THEN true ELSE false END",
 ]
+
+
+def check_numbers(tmp_path, tables, queries):
+    """Each query gives one column `n`, with no nulls."""
+    reference, flags = duckdb.connect(), ["--format", "csv"]
+    for name, rows in tables.items():
+        reference.register(name, rows)
+        flags += ["--table", f"{name}={write(tmp_path / f'{name}.arrow', rows)}"]
+    output("index", tmp_path)
+    queries = [f"SELECT n FROM ({sql}) ORDER BY n" for sql in queries]
+    answers = output("sql", *flags, input="; ".join(queries).encode()).split(b"n\n")[1:]
+    answers = {sql: [(int(n),) for n in answer.split()] for sql, answer in zip(queries, answers, strict=True)}
+    assert [sql for sql, answer in answers.items() if answer != reference.sql(sql).fetchall()] == []
 
 
 def test_a_comparison_keeps_the_meaning_of_its_casts(tmp_path):
     price = pa.array(["5.21", "5", "4.1", "6.3", None]).cast(pa.decimal128(9, 2))
     t = pa.table({"n": range(5), "s": pa.array(MOMENTS).cast(pa.timestamp("s")), "price": price})
-    path, reference = write(tmp_path / "t.arrow", t), duckdb.connect()
-    reference.register("t", t)
-    output("index", path)
-    rows = "(SELECT *, s::TIMESTAMP AS fine FROM t)"
-    queries = [
-        f"SELECT n FROM {rows} WHERE {form.format(test)} ORDER BY n" for test in CASTS for form in ("{}", "NOT ({})")
+    rows, forms = "(SELECT *, s::TIMESTAMP AS fine FROM t)", ["{}", "NOT ({})"]
+    queries = [f"SELECT n FROM {rows} WHERE {form.format(test)}" for test in CASTS for form in forms]
+    check_numbers(tmp_path, {"t": t}, queries)
+
+
+def test_a_filter_on_a_year_takes_it_in_the_zone_that_it_names(tmp_path):
+    path = write(tmp_path / "t.arrow", {"at": pa.array(["2019-12-31 20:00", "2020-01-01 03:00"]).cast("timestamp[ns]")})
+    year = "extract(year FROM (at AT TIME ZONE 'Asia/Tokyo'))"
+    years = table("sql", f"SELECT {year} FROM '{path}'").column(0).to_pylist()
+    for wanted in 2019, 2020:
+        assert table("sql", f"SELECT at FROM '{path}' WHERE {year} = {wanted}").num_rows == years.count(wanted)
+
+
+COUNT = "SELECT count(*) FROM u WHERE u.id = t.id"
+MEMBERSHIPS = [
+    "t.id NOT IN (SELECT id FROM u)",
+    "t.id NOT IN (SELECT id FROM u) OR t.id = 1",
+    "t.n NOT IN (SELECT id FROM u) OR t.id = 1",
+    "(t.n IN (SELECT id FROM u)) IS NULL",
+    "9 NOT IN (SELECT id FROM u)",
+]
+COUNTS = [
+    *(
+        f"0 {op} ({COUNT}{having})"
+        for op in ["IN", "NOT IN", "= ANY", "< ALL"]
+        for having in ["", " HAVING count(*) < 2"]
+    ),
+    *(f"EXISTS ({COUNT}{having})" for having in ["", " HAVING count(*) = 0", " HAVING count(*) > 1"]),
+    "t.id IN (SELECT max(id) FROM u WHERE u.id = t.n HAVING count(*) < 2)",
+    f"EXISTS ({COUNT} HAVING count(*) < t.n - 2)",
+    f"({COUNT} HAVING count(*) = 0 OR max(nullif(u.id, 2)) > 2) IS NULL",
+    "EXISTS (SELECT 1 FROM (SELECT count(*) + 1 AS c FROM u WHERE u.id = t.id) a WHERE a.c <> 2)",
+]
+
+
+def test_a_subquery_keeps_its_nulls_and_its_counts_of_zero_wherever_it_stands(tmp_path):
+    t, u = pa.table({"n": range(6), "id": [1, 2, 3, 4, None, 2]}), pa.table({"id": [1, 2, 2, 3, None, 7]})
+    filters = ["SELECT n FROM t WHERE {}", "SELECT n FROM t WHERE NOT ({})"]
+    moved = [
+        "SELECT t.n FROM t JOIN t a ON a.n = t.n AND ({})",
+        "SELECT t.n FROM t a LEFT JOIN t ON a.n = t.n AND ({}) WHERE coalesce(t.n, -1) >= 0",
+        "SELECT n FROM (SELECT n, {} AS f FROM t) WHERE f OR n = 5",
+        "SELECT n FROM (SELECT n, {} AS f FROM t) WHERE f IS NULL",
     ]
-    answers = output("sql", "; ".join(queries), "--table", f"t={path}", "--format", "csv").split(b"n\n")[1:]
-    for sql, answer in zip(queries, answers, strict=True):
-        assert [(int(n),) for n in answer.split()] == reference.sql(sql).fetchall(), sql
+    queries = [form.format(test) for test in MEMBERSHIPS for form in filters + moved]
+    check_numbers(tmp_path, {"t": t, "u": u}, queries + [form.format(test) for test in COUNTS for form in filters])
+    distinct = COUNT.replace("count", "DISTINCT count")
+    tables = ["--table", f"t={tmp_path / 't.arrow'}", "--table", f"u={tmp_path / 'u.arrow'}"]
+    assert "must be the last step" in failure("sql", f"SELECT n FROM t WHERE 0 IN ({distinct})", *tables)
+
+
+def test_a_short_statement_with_a_huge_plan_is_refused():
+    nested, doubled = "SELECT * FROM t0", "WITH t0 AS (SELECT * FROM (VALUES (1), (NULL)) v(x))"
+    for _ in range(12):
+        nested = f"SELECT x FROM t0 WHERE x NOT IN ({nested}) OR x = 1"
+    assert "use EXISTS" in failure("sql", f"{doubled} {nested}")
+    doubled += "".join(f", t{n + 1} AS (SELECT * FROM t{n} UNION ALL SELECT * FROM t{n})" for n in range(40))
+    assert "each WITH at each use" in failure("sql", f"{doubled} SELECT * FROM t40")
+    assert "more than 5000" in failure("sql", input=b"SELECT 1 UNION SELECT 1" + b" INTERSECT SELECT 1" * 6000)
+
+
+def test_delete_and_update_change_only_the_rows_that_they_name():
+    def after(change):
+        script = f"CREATE TABLE m (x BIGINT) AS VALUES (1), (2), (3); {change}; SELECT sum(x) FROM m"
+        result = run("sql", script, "--format", "csv")
+        return int(result.stdout.split()[-1]) if result.returncode == 0 else result.stderr.decode()
+
+    for change, expected in ("DELETE FROM m", 4), ("UPDATE m SET x = 10", 14):
+        assert (after(f"{change} WHERE x = 2"), after(f"{change} WHERE 1 = 0")) == (expected, 6)
+        assert after(f"{change} WHERE x = 1 AND x = 2") == 6
+        assert "no subquery" in after(f"{change} WHERE x IN (SELECT 2)")
+    assert "no subquery, join or limit" in after("DELETE FROM m LIMIT 1")

@@ -6,7 +6,6 @@ import signal
 import subprocess
 import time
 import urllib.error
-import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
 import adbc_driver_flightsql.dbapi as flight_sql
@@ -19,45 +18,6 @@ from conftest import BINARY, SAMPLE, assert_same, eventually, failure, full_read
 ENDLESS = "SELECT sum(value % 7) FROM range(1000000000000000)"
 EVENTS = ["--table", f"events={SAMPLE}"]
 TOKEN = {"RINGSCAN_TOKEN": "open-sesame"}
-
-
-class Service:
-    def __init__(self, *arguments, environment=None):
-        command = [BINARY, *map(str, arguments), "--listen", "127.0.0.1:0"]
-        command += [] if "--memory" in command else ["--memory", "64MiB"]
-        self.process = subprocess.Popen(
-            command, stderr=subprocess.PIPE, text=True, env=os.environ | (environment or {})
-        )
-        self.url = next(line for line in self.process.stderr if line.startswith("listening on")).split()[-1]
-
-    def get(self, path, **headers):
-        request = urllib.request.Request(self.url.replace("grpc", "http") + path, headers=headers)
-        return urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=60).read().decode()
-
-    def metric(self, name):
-        return sum(map(float, re.findall(rf"^ringscan_{name}(?:{{.*}})? (\S+)$", self.get("/metrics"), re.MULTILINE)))
-
-    def ask(self, sql, parameters=None, **options):
-        with (
-            flight_sql.connect(self.url, autocommit=True, db_kwargs=options) as connection,
-            connection.cursor() as cursor,
-        ):
-            cursor.execute(sql, parameters)
-            return cursor.fetch_arrow_table()
-
-    def begin(self, sql):
-        return subprocess.Popen(
-            [BINARY, "sql", sql, "--connect", self.url], stdout=subprocess.PIPE, stderr=subprocess.PIPE
-        )
-
-
-@pytest.fixture
-def start():
-    services = []
-    yield lambda *arguments, **options: services.append(Service(*arguments, **options)) or services[-1]
-    for service in services:
-        service.process.kill()
-        service.process.communicate()
 
 
 @pytest.fixture
@@ -162,6 +122,14 @@ def test_each_limit_gives_a_clear_refusal(start):
     assert "limit of 2s" in failure("sql", ENDLESS, "--connect", hasty.url)
 
 
+def test_a_statement_that_is_slow_to_plan_keeps_no_other_from_running(start):
+    server = start("serve", *EVENTS, "--query-timeout", "5s", environment={"TOKIO_WORKER_THREADS": "1"})
+    doubled = ", ".join(f"t{n + 1} AS (SELECT a.x FROM t{n} a JOIN t{n} b ON a.x = b.x + 1)" for n in range(12))
+    slow = f"WITH t0 AS (SELECT session_id AS x FROM events), {doubled} SELECT count(*) FROM t12"
+    assert "limit of 5s" in failure("sql", slow, "--connect", server.url)
+    assert server.ask("SELECT 7").column(0).to_pylist() == [7]
+
+
 def test_a_client_that_stops_reading_holds_the_scan_back_and_one_that_leaves_ends_it(start, tmp_path):
     path = write(tmp_path / "n.arrow", {"n": np.arange(30_000_000)})
     server = start("serve", "--table", f"t={path}")
@@ -233,6 +201,10 @@ def test_three_workers_give_the_answers_of_one_process_mostly_from_their_caches(
         "SELECT id, key, word FROM t ORDER BY key DESC, id LIMIT 7",
         "SELECT id, s.x FROM t WHERE key = 3 AND day > 0 ORDER BY id",
         "SELECT sum(n) FROM (SELECT key AS n FROM t UNION ALL SELECT s.y FROM t WHERE id > (SELECT avg(id) FROM t))",
+        "SELECT id, max(key) FROM t GROUP BY 1 ORDER BY 1 LIMIT 9",
+        "SELECT id, count(*) OVER (PARTITION BY id) FROM t ORDER BY id LIMIT 9",
+        "SELECT sum(r * id) FROM (SELECT id, rank() OVER (PARTITION BY key ORDER BY id) r FROM t WHERE key = 3)",
+        "SELECT count(*) FROM (SELECT key FROM t WHERE key = 3 EXCEPT ALL SELECT 3)",
         "SELECT count(*), count(key + 1) FROM (SELECT key FROM t LIMIT 200000)",
         "SELECT count(*) FROM t a JOIN (SELECT id FROM t ORDER BY id LIMIT 5) b USING (id)",
         f"SELECT count(*) FROM t WHERE key = (SELECT max(k) FROM {few})",

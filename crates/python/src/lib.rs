@@ -14,14 +14,14 @@ use datafusion::sql::sqlparser::ast;
 use pyo3::prelude::*;
 use ringscan::internal::parse_size;
 use ringscan::{Column, IoBackend, MemoryGrowth, PageSize, ScanOptions, SortKey, Source};
-use ringscan_sql::Session;
+use ringscan_sql::{Session, on_spare_thread};
 use ringscan_stage::Stage;
 use serde_json::json;
 
 use self::errors::{from_engine, invalid};
 use self::provider::Table;
 use self::rows::Rows;
-use self::waiting::{Local, on_deep_stack, wait};
+use self::waiting::{Local, wait};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -125,7 +125,7 @@ impl Engine {
             };
             Ok(Some((rows, is_setting)))
         };
-        wait(py, on_deep_stack(planning))?.ok_or_else(|| invalid(py, "the query must be exactly one statement"))
+        wait(py, on_spare_thread(planning))?.ok_or_else(|| invalid(py, "the query must be exactly one statement"))
     }
 
     /// As JSON.

@@ -16,11 +16,11 @@ use futures::{StreamExt, TryStreamExt};
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 use ringscan::{ScanOptions, Snapshot};
-use ringscan_sql::Prepared;
+use ringscan_sql::{Prepared, on_spare_thread};
 use tokio::runtime::Handle;
 
 use crate::errors::{external, from_sql};
-use crate::waiting::{FORKED, Local, guarded, interruptibly, on_deep_stack, runtime, wait};
+use crate::waiting::{FORKED, Local, guarded, interruptibly, runtime, wait};
 
 type Batches = BoxStream<'static, Result<RecordBatch>>;
 
@@ -80,10 +80,11 @@ impl Rows {
     }
 }
 
+/// A long statement would overflow the stack of a caller's thread.
 async fn run(prepared: Arc<Prepared>) -> Result<Batches> {
-    let batches = on_deep_stack(async move { prepared.query().await?.run().await }).await?;
+    let batches = on_spare_thread(async move { prepared.query().await?.run().await }).await?;
     let next = |mut batches: SendableRecordBatchStream| {
-        on_deep_stack(async move { Ok(batches.try_next().await?.map(|batch| (batch, batches))) })
+        on_spare_thread(async move { Ok(batches.try_next().await?.map(|batch| (batch, batches))) })
     };
     Ok(stream::try_unfold(batches, next).boxed())
 }

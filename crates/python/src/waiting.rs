@@ -71,17 +71,6 @@ pub(crate) async fn guarded<T>(work: impl Future<Output = Result<T>>) -> Result<
     AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(|_| exec_err!("the query failed inside DataFusion"))
 }
 
-/// Runs `work` on a spare thread of the runtime, since a long statement would overflow the caller's stack. Planning
-/// cannot be stopped midway, so it must not hold up one of the workers. Dropping this ends `work` at its next wait.
-pub(crate) async fn on_deep_stack<T: Send + 'static>(
-    work: impl Future<Output = Result<T>> + Send + 'static,
-) -> Result<T> {
-    let (work, result) = work.remote_handle();
-    let runtime = Handle::current();
-    tokio::task::spawn_blocking(move || runtime.block_on(work));
-    result.await
-}
-
 /// The outer error is an exception that a signal's handler raised.
 pub(crate) fn interruptibly<T: Send>(py: Python<'_>, work: impl Future<Output = T> + Send) -> PyResult<T> {
     let (runtime, mut work) = (runtime(py)?, pin!(work));

@@ -26,6 +26,7 @@
 
 mod adapt;
 mod catalog;
+mod changes;
 mod factory;
 mod gate;
 mod hive;
@@ -41,6 +42,7 @@ mod statement;
 mod stream;
 mod struct_fields;
 mod table;
+mod threads;
 
 #[doc(hidden)]
 pub use adapt::{compact, map_children};
@@ -53,9 +55,9 @@ pub use rules::with_planning_rules;
 pub use session::{Session, SessionBuilder};
 #[doc(hidden)]
 pub use source::{Distributed, PlainParts, ScanNode, ScanParts};
-#[doc(hidden)]
-pub use statement::STACK_BYTES;
 pub use table::RingscanTable;
+#[doc(hidden)]
+pub use threads::{STACK_BYTES, on_spare_thread};
 pub use {arrow, datafusion, ringscan};
 
 use datafusion::error::DataFusionError;

@@ -20,6 +20,7 @@ use datafusion::scalar::ScalarValue;
 use futures::{StreamExt, stream};
 use tracing::{Instrument, Span};
 
+use crate::changes;
 use crate::gate::Gate;
 use crate::source::{Distributed, RingscanSource};
 use crate::table::{QuerySurvey, RingscanTable};
@@ -127,8 +128,9 @@ impl Prepared {
     pub async fn query(&self) -> Result<Query> {
         self.check_copies().await?;
         let span = tracing::info_span!("ringscan.query");
-        let plan =
-            self.state.create_physical_plan(&self.logical).instrument(span.clone()).await.map_err(with_remedy)?;
+        let checked = changes::checked(&self.logical, &self.state)?;
+        let planning = self.state.create_physical_plan(checked.as_ref().unwrap_or(&self.logical));
+        let plan = planning.instrument(span.clone()).await.map_err(with_remedy)?;
         // A sort that spills needs room for several batches in each partition, so wide rows get shorter ones.
         let config = self.state.config();
         let row_bytes = RingscanSource::all_in(plan.as_ref()).iter().filter_map(|it| it.row_bytes()).max().unwrap_or(0);

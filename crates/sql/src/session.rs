@@ -21,7 +21,9 @@ use crate::identifiers::Spellings;
 use crate::query::{Prepared, with_remedy};
 use crate::rules::count_copies;
 use crate::table::providers_in;
-use crate::{Distributed, RingscanOptions, RingscanTable, RingscanTableFactory, statement, with_planning_rules};
+use crate::{
+    Distributed, RingscanOptions, RingscanTable, RingscanTableFactory, changes, statement, with_planning_rules,
+};
 
 /// Larger than DataFusion's 8,192, since what each batch costs is a large part of a fast scan.
 const BATCH_ROWS: usize = 32 << 10;
@@ -251,11 +253,11 @@ impl Session {
         if self.is_restricted && !statement::is_query(&statement) {
             return plan_err!("{ONLY_QUERIES}");
         }
-        statement::check_depth(&statement)?;
+        statement::check_size(&statement)?;
         let (named, paths) = (Named::default(), if self.is_restricted { Vec::new() } else { quoted_names(&statement) });
         let planning = async {
             let logical = count_copies(self.logical_plan(&self.context.state(), statement).await?)?;
-            statement::check_explained(&logical)?;
+            changes::check_explained(&logical)?;
             // `SELECT INTO` is written as a query.
             let queries = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
             if self.is_restricted && queries.verify_plan(&logical).is_err() {

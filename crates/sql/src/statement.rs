@@ -1,18 +1,17 @@
 //! What is asked of a statement before it may run.
 
+use std::collections::HashMap;
 use std::ops::ControlFlow;
+use std::ptr;
 
 use datafusion::common::plan_err;
 use datafusion::error::Result;
-use datafusion::logical_expr::{LogicalPlan, WriteOp};
 use datafusion::sql::parser::{CopyToSource, Statement};
 use datafusion::sql::sqlparser::ast::{self, SetExpr, Visit, Visitor};
 
 /// Parts of DataFusion recurse as deep as a chain of `OR` or `UNION` is long.
 const DEPTH_MAX: usize = 5000;
-
-/// A stack that is enough for the deepest statement. It is only touched as far as it is used.
-pub const STACK_BYTES: usize = 256 << 20;
+const READS_MAX: usize = 4 * DEPTH_MAX;
 
 pub(crate) fn is_query(statement: &Statement) -> bool {
     use ast::Statement::{ExplainTable, Query, ShowColumns, ShowTables};
@@ -25,28 +24,26 @@ pub(crate) fn is_query(statement: &Statement) -> bool {
     }
 }
 
-/// DataFusion changes the rows while it plans these.
-pub(crate) fn check_explained(plan: &LogicalPlan) -> Result<()> {
-    match plan {
-        LogicalPlan::Explain(explain) if matches!(&*explain.plan, LogicalPlan::Dml(dml) if !matches!(dml.op, WriteOp::Insert(_))) =>
-        {
-            plan_err!("explaining this statement would carry it out; explain a SELECT with the same filter")
+pub(crate) fn check_size(statement: &Statement) -> Result<()> {
+    fn check(sql: &impl Visit) -> Result<()> {
+        if sql.visit(&mut Depth(0)).is_break() {
+            return plan_err!(
+                "the statement chains more than {DEPTH_MAX} operators or unions; use IN, or join a table"
+            );
         }
+        if sql.visit(&mut Reads::default()).is_break() {
+            return plan_err!(
+                "the statement has more than {READS_MAX} queries and tables, counting each WITH at each use"
+            );
+        }
+        Ok(())
+    }
+    match statement {
+        Statement::Statement(sql) => check(sql),
+        Statement::Explain(explain) => check_size(&explain.statement),
+        Statement::CopyTo(copy) if let CopyToSource::Query(query) = &copy.source => check(query),
         _ => Ok(()),
     }
-}
-
-pub(crate) fn check_depth(statement: &Statement) -> Result<()> {
-    let walk = match statement {
-        Statement::Statement(sql) => sql.visit(&mut Depth(0)),
-        Statement::Explain(explain) => return check_depth(&explain.statement),
-        Statement::CopyTo(copy) if let CopyToSource::Query(query) = &copy.source => query.visit(&mut Depth(0)),
-        _ => ControlFlow::Continue(()),
-    };
-    if walk.is_break() {
-        return plan_err!("the statement chains more than {DEPTH_MAX} operators or unions; use IN, or join a table");
-    }
-    Ok(())
 }
 
 struct Depth(usize);
@@ -63,12 +60,16 @@ impl Depth {
     }
 }
 
+/// The depth of a query's tree of set operations. `INTERSECT` binds more tightly, so a chain may hang on the right.
 fn set_operations(query: &ast::Query) -> usize {
-    let chain = std::iter::successors(Some(&*query.body), |body| match body {
-        SetExpr::SetOperation { left, .. } => Some(left),
-        _ => None,
-    });
-    chain.count()
+    let (mut deepest, mut unseen) = (0, vec![(&*query.body, 1)]);
+    while let Some((body, depth)) = unseen.pop() {
+        deepest = depth.max(deepest);
+        if let SetExpr::SetOperation { left, right, .. } = body {
+            unseen.extend([(&**left, depth + 1), (&**right, depth + 1)]);
+        }
+    }
+    deepest
 }
 
 impl Visitor for Depth {
@@ -88,5 +89,48 @@ impl Visitor for Depth {
 
     fn post_visit_query(&mut self, query: &ast::Query) -> ControlFlow<()> {
         self.ascend(set_operations(query))
+    }
+}
+
+/// Counts what a statement reads. A `WITH` query is planned anew at each use, so a few can double a plan many times.
+#[derive(Default)]
+struct Reads {
+    /// So far, in each query that the walk is in.
+    counts: Vec<usize>,
+    /// Each `WITH` query's name, by its address.
+    names: HashMap<usize, String>,
+    /// And its count, by its name.
+    named: HashMap<String, usize>,
+}
+
+impl Reads {
+    fn add(&mut self, reads: usize) -> ControlFlow<()> {
+        let Some(count) = self.counts.last_mut() else { return ControlFlow::Continue(()) };
+        *count += reads;
+        if *count > READS_MAX { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    }
+}
+
+impl Visitor for Reads {
+    type Break = ();
+
+    fn pre_visit_query(&mut self, query: &ast::Query) -> ControlFlow<()> {
+        for cte in query.with.iter().flat_map(|with| &with.cte_tables) {
+            self.names.insert(ptr::from_ref(&*cte.query).addr(), cte.alias.name.value.to_lowercase());
+        }
+        self.counts.push(1);
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_relation(&mut self, name: &ast::ObjectName) -> ControlFlow<()> {
+        let name = name.0.last().and_then(ast::ObjectNamePart::as_ident).map(|name| name.value.to_lowercase());
+        self.add(name.and_then(|name| self.named.get(&name).copied()).unwrap_or(1))
+    }
+
+    fn post_visit_query(&mut self, query: &ast::Query) -> ControlFlow<()> {
+        let count = self.counts.pop().unwrap_or_default();
+        let Some(name) = self.names.remove(&ptr::from_ref(query).addr()) else { return self.add(count) };
+        self.named.insert(name, count);
+        ControlFlow::Continue(())
     }
 }

@@ -187,14 +187,16 @@ type Created = (File, Option<(Draft, PathBuf)>);
 
 fn create(path: &Path) -> io::Result<Created> {
     let existing = fs::metadata(path).ok();
-    // A pipe or a device, such as /dev/stdout, cannot be replaced.
-    if existing.as_ref().is_some_and(|metadata| !metadata.is_file()) || path.starts_with("/dev") && path.is_symlink() {
+    let follow = |link: &PathBuf| Some(link.with_file_name("").join(fs::read_link(link).ok()?));
+    let links = std::iter::successors(Some(path.into()), follow).take(LINKS_MAX);
+    let is_descriptor =
+        |link: PathBuf| fs::canonicalize(link.with_file_name("")).is_ok_and(|it| it.starts_with("/proc"));
+    // A pipe, a device or a descriptor, such as /dev/stdout, cannot be replaced.
+    if existing.as_ref().is_some_and(|metadata| !metadata.is_file()) || links.clone().any(is_descriptor) {
         return Ok((File::options().append(true).open(path)?, None));
     }
     // A link is written through, even one to a file that is not there yet.
-    let follow = |link: &PathBuf| Some(link.with_file_name("").join(fs::read_link(link).ok()?));
-    let linked = std::iter::successors(Some(path.into()), follow).take(LINKS_MAX).last().unwrap_or_default();
-    let target = fs::canonicalize(path).or_else(|_| std::path::absolute(linked))?;
+    let target = fs::canonicalize(path).or_else(|_| std::path::absolute(links.last().unwrap_or_default()))?;
     let folder = target
         .parent()
         .filter(|folder| folder.is_dir())

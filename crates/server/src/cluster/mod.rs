@@ -4,6 +4,7 @@
 mod channels;
 mod codec;
 mod large_lists;
+mod orders;
 mod placement;
 mod unsupported;
 mod worker;
@@ -149,6 +150,6 @@ impl QueryPlanner for Members {
         }
         // A plan with one task would not leave this process.
         *self.alive.lock() = if alive.len() == 1 { [&alive[..], &alive].concat() } else { alive };
-        DefaultPhysicalPlanner::default().create_physical_plan(logical, session).await
+        orders::restate(DefaultPhysicalPlanner::default().create_physical_plan(logical, session).await?)
     }
 }

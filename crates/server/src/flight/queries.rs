@@ -9,7 +9,7 @@ use datafusion::error::{DataFusionError, Result};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use ringscan::ErrorKind;
-use ringscan_sql::{Overloaded, Prepared, STACK_BYTES, Session};
+use ringscan_sql::{Overloaded, Prepared, STACK_BYTES, Session, on_spare_thread};
 use tokio::runtime::{Handle, Runtime};
 use tokio::sync::{Semaphore, mpsc};
 use tokio::task::JoinSet;
@@ -85,7 +85,13 @@ impl Queries {
         }
     }
 
-    fn prepare(&self, statement: Statement) -> impl Future<Output = Result<Prepared, Status>> + Send + 'static {
+    /// Makes a logical plan, and has `finish` go on from there. A plan that outlasts its time keeps its place until it
+    /// is done, but no thread that runs queries.
+    fn plan<T: Send + 'static, F: Future<Output = Result<T>> + Send>(
+        &self,
+        statement: Statement,
+        finish: impl FnOnce(Prepared) -> F + Send + 'static,
+    ) -> impl Future<Output = Result<T, Status>> + Send + 'static {
         let (settings, planning) = (Arc::clone(&self.settings), Arc::clone(&self.planning));
         async move {
             let (bytes, bytes_max) = (statement.sql.len(), settings.statement_bytes_max);
@@ -94,48 +100,51 @@ impl Queries {
                     "the statement has {bytes} bytes, and the server's limit is {bytes_max}"
                 )));
             }
-            let _place = planning.acquire().await;
-            let parsed = text::from_client(&statement.sql).and_then(|sql| Session::parse(&sql)).map_err(status)?;
-            let [parsed] =
-                <[_; 1]>::try_from(parsed).map_err(|_| Status::invalid_argument("send exactly one statement"))?;
-            let prepared = settings.session.prepare(parsed).await.map_err(status)?;
-            if statement.parameters.is_empty() {
-                Ok(prepared)
-            } else {
-                parameters::values(statement.parameters).await.and_then(|values| prepared.bind(values)).map_err(status)
-            }
+            let place = planning.acquire_owned().await;
+            let planned = on_spare_thread(async move {
+                let _place = place;
+                let parsed = text::from_client(&statement.sql).and_then(|sql| Session::parse(&sql)).map_err(status)?;
+                let [parsed] =
+                    <[_; 1]>::try_from(parsed).map_err(|_| Status::invalid_argument("send exactly one statement"))?;
+                let mut prepared = settings.session.prepare(parsed).await.map_err(status)?;
+                if !statement.parameters.is_empty() {
+                    let values = parameters::values(statement.parameters).await;
+                    prepared = values.and_then(|values| prepared.bind(values)).map_err(status)?;
+                }
+                finish(prepared).await.map_err(status)
+            });
+            planned.await
         }
     }
 
     /// The schemas of the result, as it is sent, and of the parameters.
     pub(super) async fn describe(&self, statement: Statement) -> Result<(SchemaRef, Schema), Status> {
-        let prepared = self.prepare(statement);
-        let described = self.spawn(async {
-            let prepared = prepared.await?;
-            let mut parameters: Vec<_> =
-                prepared.logical().get_parameter_types().map_err(status)?.into_iter().collect();
+        let described = self.plan(statement, |prepared| async move {
+            let mut parameters: Vec<_> = prepared.logical().get_parameter_types()?.into_iter().collect();
             parameters.sort_by(|(one, _), (other, _)| (one.len(), one).cmp(&(other.len(), other)));
             // Types are final only in the physical plan, which needs the parameters' values.
             let schema = match parameters.is_empty() {
-                true => prepared.query().await.map_err(status)?.schema(),
+                true => prepared.query().await?.schema(),
                 false => Arc::clone(prepared.logical().schema().inner()),
             };
             let parameters =
                 parameters.into_iter().map(|(name, kind)| Field::new(name, kind.unwrap_or(DataType::Null), true));
             Ok((messages::as_sent(schema), Schema::new(parameters.collect::<Vec<_>>())))
         });
-        described.await.inspect_err(|error| counter(error.code()).increment(1))
+        self.spawn(described).await.inspect_err(|error| counter(error.code()).increment(1))
     }
 
     /// The query goes no further ahead of the client than two messages.
     pub(super) fn run(&self, statement: Statement) -> BoxStream<'static, Result<FlightData, Status>> {
         let is_bound = !statement.parameters.is_empty();
-        let (prepared, (sender, mut receiver)) = (self.prepare(statement), mpsc::channel(2));
+        let planned = self.plan(statement, move |prepared| async move {
+            let prepared = if is_bound { prepared } else { prepared.bind(Vec::new())? };
+            prepared.query().await
+        });
+        let (sender, mut receiver) = mpsc::channel(2);
         let ended = self.spawn(async move {
             let _running = Running::new();
-            let prepared = prepared.await?;
-            let prepared = if is_bound { prepared } else { prepared.bind(Vec::new()).map_err(status)? };
-            let batches = prepared.query().await.map_err(status)?.run().await.map_err(status)?;
+            let batches = planned.await?.run().await.map_err(status)?;
             let mut messages = messages::encode(batches);
             while let Some(message) = messages.try_next().await? {
                 sender.send(message).await.map_err(|_| Status::cancelled("the client has left"))?;

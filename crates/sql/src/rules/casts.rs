@@ -3,6 +3,9 @@
 //! DataFusion turns `CAST(x AS t) < constant` into `x < CAST(constant AS the type of x)`, which lets scans skip. That is
 //! wrong if the cast changes values, as `AT TIME ZONE` does, or if the constant is finer than the unit of `x`. Such a
 //! constant is rounded where that gives the same answer, and otherwise the cast is hidden inside a function.
+//!
+//! DataFusion also makes such comparisons itself, as from `= ANY([..])` or `extract(year ..) = 2020`. So an expression
+//! is first simplified with those casts hidden, which brings all its comparisons out.
 
 use std::sync::Arc;
 
@@ -21,6 +24,10 @@ use datafusion::physical_expr::expressions::CastExpr;
 use datafusion::scalar::ScalarValue;
 
 use crate::adapt::values;
+
+/// Why a cast is hidden: only while its expression is simplified, or for good.
+const FOR_NOW: &str = "pending";
+const FOR_GOOD: &str = "kept";
 
 /// It runs just before DataFusion simplifies expressions, in every pass.
 #[derive(Debug)]
@@ -54,11 +61,12 @@ impl OptimizerRule for FaithfulCasts {
             .with_schema(Arc::clone(&schema))
             .with_config_options(config.options())
             .with_query_execution_start_time(config.query_execution_start_time());
-        let (judge, names) =
-            (Judge { simplifier: ExprSimplifier::new(context.build()), schema }, NamePreserver::new(&plan));
+        let simplifier = ExprSimplifier::new(context.build()).with_canonicalize(false);
+        let (judge, names) = (Judge { simplifier, schema }, NamePreserver::new(&plan));
         let guard = |expr: Expr| {
             let name = names.save(&expr);
-            Ok(expr.transform_up(|it| Ok(judge.correct(it)))?.update_data(|expr| name.restore(expr)))
+            let corrected = judge.settle(expr)?.transform_data(|expr| expr.transform_up(|it| Ok(judge.correct(it))))?;
+            Ok(corrected.update_data(|expr| name.restore(expr)))
         };
         plan.map_expressions(|expr| match expr {
             Expr::GroupingSet(_) => expr.map_children(guard),
@@ -70,6 +78,10 @@ impl OptimizerRule for FaithfulCasts {
 fn is_cast(expr: &Expr) -> bool {
     matches!(expr, Expr::Cast(_) | Expr::TryCast(_))
         || matches!(expr, Expr::ScalarFunction(call) if matches!(call.name(), "arrow_cast" | "arrow_try_cast"))
+}
+
+fn hidden(cast: Expr, reason: &str) -> Expr {
+    with_metadata().call(vec![cast, lit("ringscan.cast"), lit(reason)])
 }
 
 /// Which way a constant can be rounded to a coarser unit, without changing a comparison.
@@ -86,6 +98,32 @@ struct Judge {
 }
 
 impl Judge {
+    /// Simplifies an expression that has a doubtful cast, and leaves that cast where it is.
+    fn settle(&self, expr: Expr) -> Result<Transformed<Expr>> {
+        let hide = |expr: Expr| {
+            let is_sound = !is_cast(&expr) || !matches!(expr, Expr::ScalarFunction(_)) && self.step(&expr) == Some(1);
+            // This folds the cast of a constant, and turns `arrow_cast` into a cast.
+            let simple = (!is_sound).then(|| self.simplifier.simplify(expr.clone()).ok()).flatten();
+            Ok(match simple.filter(|simple| self.step(simple) != Some(1)) {
+                Some(cast) => Transformed::yes(hidden(cast, FOR_NOW)),
+                None => Transformed::no(expr),
+            })
+        };
+        let show = |expr: Expr| match expr {
+            Expr::ScalarFunction(mut call)
+                if call.name() == "with_metadata" && call.args.last() == Some(&lit(FOR_NOW)) =>
+            {
+                Ok(Transformed::yes(call.args.swap_remove(0)))
+            }
+            other => Ok(Transformed::no(other)),
+        };
+        let expr = expr.transform_up(hide)?;
+        if !expr.transformed {
+            return Ok(expr);
+        }
+        Ok(Transformed::yes(self.simplifier.simplify(expr.data)?.transform_up(show)?.data))
+    }
+
     fn correct(&self, mut expr: Expr) -> Transformed<Expr> {
         let is_changed = match &mut expr {
             Expr::BinaryExpr(binary) if binary.op.supports_propagation() => {
@@ -96,9 +134,6 @@ impl Judge {
                 };
                 self.guard(&mut binary.left, [(&mut *binary.right, right)])
                     | self.guard(&mut binary.right, [(&mut *binary.left, left)])
-            }
-            Expr::Between(it) => {
-                self.guard(&mut it.expr, [(&mut *it.low, Rounding::Up), (&mut *it.high, Rounding::Down)])
             }
             Expr::Cast(Cast { expr, field }) | Expr::TryCast(TryCast { expr, field })
                 if matches!(field.data_type(), DataType::Time32(_) | DataType::Time64(_)) =>
@@ -123,21 +158,18 @@ impl Judge {
 
     /// Makes it safe to compare `value` with `others`, and tells whether that took a change.
     fn guard<'a>(&self, value: &mut Expr, others: impl IntoIterator<Item = (&'a mut Expr, Rounding)>) -> bool {
-        if !value.exists(|it| Ok(is_cast(it))).unwrap_or(false) {
+        let step = self.step(value);
+        if step == Some(1) {
             return false;
         }
-        let simple = |expr: &Expr| self.simplifier.simplify(expr.clone()).ok();
-        let Some(step) = simple(value).map(|value| self.step(&value)).filter(|&step| step != Some(1)) else {
-            return false;
-        };
         let mut is_changed = false;
         for (other, rounding) in others {
-            let Some(Expr::Literal(constant, _)) = simple(other) else { continue };
-            let Some(rounded) = step.and_then(|step| round(&constant, step, rounding)) else {
-                *value = with_metadata().call(vec![std::mem::take(value), lit("ringscan.cast"), lit("kept")]);
+            let Expr::Literal(constant, _) = &*other else { continue };
+            let Some(rounded) = step.and_then(|step| round(constant, step, rounding)) else {
+                *value = hidden(std::mem::take(value), FOR_GOOD);
                 return true;
             };
-            if rounded != constant {
+            if rounded != *constant {
                 (*other, is_changed) = (lit(rounded), true);
             }
         }
@@ -150,9 +182,15 @@ impl Judge {
             return Some(1);
         };
         let Ok(from) = inner.get_type(&self.schema) else { return Some(1) };
-        let own = match (values(&from), values(field.data_type())) {
+        let below = self.step(inner)?;
+        match (values(&from), values(field.data_type())) {
             (DataType::Timestamp(_, None), DataType::Timestamp(_, Some(zone))) if !is_utc(zone) => None,
-            (DataType::Timestamp(from, _), DataType::Timestamp(to, _)) => Some((ticks(*to) / ticks(*from)).max(1)),
+            (DataType::Timestamp(from, _), DataType::Timestamp(to, _)) if ticks(*to) >= ticks(*from) => {
+                below.checked_mul(ticks(*to) / ticks(*from))
+            }
+            // That gap is in a unit which this cast leaves.
+            _ if below != 1 => None,
+            (DataType::Timestamp(..), DataType::Timestamp(..)) => Some(1),
             (from, to) if scale(from) > scale(to) && !to.is_floating() && !to.is_string() => None,
             (from, to)
                 if !CastExpr::check_bigger_cast(to, from) && !from.is_string() && matches!(expr, Expr::TryCast(_)) =>
@@ -160,8 +198,7 @@ impl Judge {
                 None
             }
             _ => Some(1),
-        };
-        own?.checked_mul(self.step(inner)?)
+        }
     }
 }
 
@@ -173,7 +210,6 @@ fn round(constant: &ScalarValue, step: i64, rounding: Rounding) -> Option<Scalar
     let ScalarValue::Int64(Some(value)) = constant.cast_to(&DataType::Int64).ok()? else { return None };
     let rounded = match (value.rem_euclid(step), rounding) {
         (0, _) => return Some(constant.clone()),
-        _ if !constant.data_type().is_temporal() => return None,
         (rest, Rounding::Up) => value.checked_add(step - rest)?,
         (rest, Rounding::Down) => value.checked_sub(rest)?,
         (_, Rounding::Never) => return None,

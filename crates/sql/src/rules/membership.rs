@@ -5,14 +5,21 @@
 
 use std::sync::Arc;
 
-use datafusion::common::DFSchema;
-use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::{DFSchema, plan_err};
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::logical_expr::expr::{Exists, InSubquery};
+use datafusion::logical_expr::expr_rewriter::NamePreserver;
+use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Operator, Subquery, ident, lit};
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::scalar::ScalarValue;
+
+use super::empty_groups;
+
+/// One inside another would triple the plan at each level.
+const COPIED_STEPS_MAX: usize = 300;
 
 #[derive(Debug)]
 pub(super) struct UnknownMembership;
@@ -23,13 +30,33 @@ impl AnalyzerRule for UnknownMembership {
     }
 
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
+        let mut is_changed = false;
         let rewritten = plan.transform_up_with_subqueries(|node| {
-            let LogicalPlan::Filter(filter) = &node else { return Ok(Transformed::no(node)) };
-            let schema = Arc::clone(filter.input.schema());
-            node.map_expressions(|predicate| in_filter(predicate, true, &schema))
+            let node = if has_subqueries(&node)? { in_node(node)? } else { Transformed::no(node) };
+            // A column that may now be null has to be known as such above.
+            is_changed |= node.transformed;
+            if is_changed { node.map_data(LogicalPlan::recompute_schema) } else { Ok(node) }
         });
         Ok(rewritten?.data)
     }
+}
+
+fn has_subqueries(node: &LogicalPlan) -> Result<bool> {
+    Ok(node.apply_subqueries(|_| Ok(TreeNodeRecursion::Stop))? == TreeNodeRecursion::Stop)
+}
+
+/// A column or a join's condition may be moved into a filter later, so every node counts.
+fn in_node(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    let (schema, names) = (merge_schema(&node.inputs()), NamePreserver::new(&node));
+    let is_filter = matches!(node, LogicalPlan::Filter(_) | LogicalPlan::Join(_));
+    node.map_expressions(|expr| {
+        let name = names.save(&expr);
+        let rewritten = expr.transform_up(empty_groups::keep)?.transform_data(|expr| match is_filter {
+            true => in_filter(expr, true, &schema),
+            false => in_value(expr, false, &schema),
+        })?;
+        Ok(rewritten.update_data(|expr| name.restore(expr)))
+    })
 }
 
 /// For a part of a filter in which null does what false does. `is_required` if no `OR` is above it.
@@ -43,40 +70,43 @@ fn in_filter(expr: Expr, is_required: bool, schema: &DFSchema) -> Result<Transfo
         Expr::InSubquery(it) if is_required && is_plain(it) => Ok(Transformed::no(expr)),
         _ => {
             let is_positive = matches!(&expr, Expr::InSubquery(it) if !it.negated);
-            expr.transform_up(|part| match part {
-                Expr::InSubquery(it) if it.subquery.subquery.schema().fields().len() == 1 => {
-                    rewrite(it, is_positive, schema).map(Transformed::yes)
-                }
-                other => Ok(Transformed::no(other)),
-            })
+            in_value(expr, is_positive, schema)
         }
     }
 }
 
-/// Whether DataFusion gets it right as a whole term of a filter.
-fn is_plain(test: &InSubquery) -> bool {
-    match is_correlated(test) {
-        true => !test.negated && !has_one_row(&test.subquery.subquery),
-        false => !test.negated || test.expr.any_column_refs(),
-    }
+#[recursive::recursive]
+fn in_value(expr: Expr, is_positive: bool, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    let whole = expr.map_children(|part| in_value(part, false, schema))?;
+    whole.transform_parent(|whole| match whole {
+        Expr::InSubquery(it) if it.subquery.subquery.schema().fields().len() == 1 => {
+            rewrite(it, is_positive, schema).map(Transformed::yes)
+        }
+        other => Ok(Transformed::no(other)),
+    })
 }
 
-fn has_one_row(plan: &LogicalPlan) -> bool {
-    match plan {
-        LogicalPlan::Projection(it) => has_one_row(&it.input),
-        LogicalPlan::SubqueryAlias(it) => has_one_row(&it.input),
-        other => matches!(other, LogicalPlan::Aggregate(it) if it.group_expr.is_empty()),
-    }
+/// Whether DataFusion gets it right as a whole term of a filter.
+fn is_plain(test: &InSubquery) -> bool {
+    !test.negated || !is_correlated(test) && test.expr.any_column_refs()
 }
 
 fn is_correlated(test: &InSubquery) -> bool {
     !test.subquery.outer_ref_columns.is_empty()
 }
 
+fn steps(plan: &LogicalPlan) -> Result<usize> {
+    let mut steps = 0;
+    plan.apply_with_subqueries(|_| {
+        steps += 1;
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    Ok(steps)
+}
+
 /// With `is_positive`, false will do for null.
 fn rewrite(mut test: InSubquery, is_positive: bool, schema: &DFSchema) -> Result<Expr> {
-    // A join would lose the row of an aggregate over no rows, such as a count of 0.
-    if has_one_row(&test.subquery.subquery) {
+    if matches!(empty_groups::last_aggregate(&test.subquery.subquery), Some((_, false))) {
         let value = Expr::ScalarSubquery(test.subquery);
         return Ok(if test.negated { test.expr.not_eq(value) } else { (*test.expr).eq(value) });
     }
@@ -87,6 +117,9 @@ fn rewrite(mut test: InSubquery, is_positive: bool, schema: &DFSchema) -> Result
     }
     if is_positive {
         return Ok(Expr::InSubquery(test));
+    }
+    if steps(&test.subquery.subquery)? > COPIED_STEPS_MAX {
+        return plan_err!("this IN or NOT IN has to run its subquery three times, and that is too large; use EXISTS");
     }
     let rows = || LogicalPlanBuilder::from(Arc::clone(&test.subquery.subquery));
     let exists = |rows: LogicalPlanBuilder| -> Result<Expr> {

@@ -3,6 +3,7 @@
 mod added_nulls;
 mod casts;
 mod decimals;
+mod empty_groups;
 mod filters;
 mod membership;
 mod multisets;

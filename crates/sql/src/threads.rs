@@ -1,0 +1,16 @@
+//! The threads that statements are planned on.
+
+use futures::FutureExt;
+use tokio::runtime::Handle;
+
+/// A stack that is enough for the deepest statement. It is only touched as far as it is used.
+pub const STACK_BYTES: usize = 256 << 20;
+
+/// Runs `work` on a spare thread of the runtime, whose stacks should have [`STACK_BYTES`]. Planning cannot be stopped
+/// midway, so it must not hold up one of the workers. Dropping this ends `work` at its next wait.
+pub async fn on_spare_thread<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> T {
+    let (work, result) = work.remote_handle();
+    let runtime = Handle::current();
+    tokio::task::spawn_blocking(move || runtime.block_on(work));
+    result.await
+}
