@@ -124,8 +124,7 @@ def test_each_limit_gives_a_clear_refusal(start):
 
 def test_a_statement_that_is_slow_to_plan_keeps_no_other_from_running(start):
     server = start("serve", *EVENTS, "--query-timeout", "5s", environment={"TOKIO_WORKER_THREADS": "1"})
-    doubled = ", ".join(f"t{n + 1} AS (SELECT a.x FROM t{n} a JOIN t{n} b ON a.x = b.x + 1)" for n in range(12))
-    slow = f"WITH t0 AS (SELECT session_id AS x FROM events), {doubled} SELECT count(*) FROM t12"
+    slow = f"{ENDLESS} WHERE " + " OR ".join(f"value < {n}" for n in range(3000))
     assert "limit of 5s" in failure("sql", slow, "--connect", server.url)
     assert server.ask("SELECT 7").column(0).to_pylist() == [7]
 

@@ -118,11 +118,13 @@ fn rewrite(mut test: InSubquery, is_positive: bool, schema: &DFSchema) -> Result
     if is_positive {
         return Ok(Expr::InSubquery(test));
     }
-    if steps(&test.subquery.subquery)? > COPIED_STEPS_MAX {
-        return plan_err!("this IN or NOT IN has to run its subquery three times, and that is too large; use EXISTS");
-    }
     let rows = || LogicalPlanBuilder::from(Arc::clone(&test.subquery.subquery));
     let exists = |rows: LogicalPlanBuilder| -> Result<Expr> {
+        if steps(&test.subquery.subquery)? > COPIED_STEPS_MAX {
+            return plan_err!(
+                "this IN or NOT IN has to run its subquery three times, and that is too large; use EXISTS"
+            );
+        }
         let rows = if is_correlated(&test) { rows } else { rows.limit(0, Some(1))? };
         Ok(Expr::Exists(Exists::new(Subquery { subquery: Arc::new(rows.build()?), ..test.subquery.clone() }, false)))
     };
