@@ -162,6 +162,12 @@ COUNTS = [
     *(f"EXISTS ({COUNT}{having})" for having in ["", " HAVING count(*) = 0", " HAVING count(*) > 1"]),
     "t.id IN (SELECT max(id) FROM u WHERE u.id = t.n HAVING count(*) < 2)",
     f"EXISTS ({COUNT} HAVING count(*) < t.n - 2)",
+    f"EXISTS ({COUNT} HAVING count(*) > 0 AND 4 / count(*) > 2)",
+    f"EXISTS ({COUNT} HAVING count(*) > 1 LIMIT 1)",
+    f"EXISTS ({COUNT} HAVING count(*) = 0 LIMIT 1)",
+    "t.n NOT IN (SELECT 4 / count(*) FROM u WHERE u.id = t.id HAVING count(*) > 0)",
+    "0 IN (SELECT DISTINCT count(*) FROM u WHERE u.id = t.id ORDER BY 1)",
+    "t.n = (SELECT max(c) FROM u, LATERAL (SELECT count(*) AS c FROM u z WHERE z.id = u.id) l)",
     f"({COUNT} HAVING count(*) = 0 OR max(nullif(u.id, 2)) > 2) IS NULL",
     "EXISTS (SELECT 1 FROM (SELECT count(*) + 1 AS c FROM u WHERE u.id = t.id) a WHERE a.c <> 2)",
 ]
@@ -178,9 +184,40 @@ def test_a_subquery_keeps_its_nulls_and_its_counts_of_zero_wherever_it_stands(tm
     ]
     queries = [form.format(test) for test in MEMBERSHIPS for form in filters + moved]
     check_numbers(tmp_path, {"t": t, "u": u}, queries + [form.format(test) for test in COUNTS for form in filters])
-    distinct = COUNT.replace("count", "DISTINCT count")
     tables = ["--table", f"t={tmp_path / 't.arrow'}", "--table", f"u={tmp_path / 'u.arrow'}"]
-    assert "must be the last step" in failure("sql", f"SELECT n FROM t WHERE 0 IN ({distinct})", *tables)
+    for test, message in [
+        (f"0 IN (SELECT max(c) FROM ({COUNT}) a(c))", "only as its last step"),
+        (f"0 IN ({COUNT} GROUP BY ROLLUP (u.id))", "only as its last step"),
+        ("EXISTS (SELECT 1 FROM u WHERE u.id = t.id OFFSET 1)", "cannot have an OFFSET"),
+    ]:
+        assert message in failure("sql", f"SELECT n FROM t WHERE {test}", *tables)
+    once = f"EXPLAIN SELECT n FROM t WHERE EXISTS ({COUNT} HAVING count(*) > 1 AND sum(u.id) > 2)"
+    assert output("sql", once, "--format", "csv", *tables).count(b"DataSourceExec") == 2
+
+
+def test_a_key_of_using_comes_first_and_has_a_value_in_every_row():
+    tables = "CREATE TABLE z (k INT, y INT); CREATE TABLE a (w INT, k BIGINT); CREATE TABLE m (k INT, v INT); "
+    tables += "INSERT INTO z VALUES (1, 1), (2, 2); INSERT INTO a VALUES (10, 1), (70, 7); "
+    tables += "INSERT INTO m VALUES (7, 5), (2, 6), (9, 9)"
+    reference, queries = duckdb.connect().execute(tables), []
+    for kind in "INNER", "LEFT", "RIGHT", "FULL":
+        one = f"z {kind} JOIN a USING (k)"
+        queries += [
+            f"SELECT * FROM {one}",
+            f"SELECT * FROM z NATURAL {kind} JOIN a ORDER BY k",
+            f"SELECT k, z.k AS l, a.k AS r FROM {one}",
+            f"SELECT a.* FROM {one}",
+            f"SELECT k, count(*) FROM {one} GROUP BY k",
+            f"SELECT * FROM {one} {kind} JOIN m USING (k)",
+            f"SELECT * FROM m FULL JOIN ({one}) USING (k)",
+            f"WITH c AS (SELECT * FROM {one}) SELECT c.k, v FROM c JOIN m ON c.k = m.k",
+            f"SELECT v FROM m WHERE k IN (SELECT c.k FROM (SELECT * FROM {one}) c)",
+        ]
+    queries += ["SELECT z.k FROM z LEFT JOIN a USING (k) GROUP BY k"]
+    answers = pa.BufferReader(output("sql", "; ".join([tables, *queries]), "--format", "arrow"))
+    for sql in queries:
+        rows = zip(*(column.to_pylist() for column in pa.ipc.open_stream(answers).read_all().columns), strict=True)
+        assert sorted(rows, key=repr) == sorted(reference.sql(sql).fetchall(), key=repr), sql
 
 
 def test_a_short_statement_with_a_huge_plan_is_refused():
@@ -190,6 +227,8 @@ def test_a_short_statement_with_a_huge_plan_is_refused():
     assert "use EXISTS" in failure("sql", f"{doubled} {nested}")
     doubled += "".join(f", t{n + 1} AS (SELECT * FROM t{n} UNION ALL SELECT * FROM t{n})" for n in range(40))
     assert "each WITH at each use" in failure("sql", f"{doubled} SELECT * FROM t40")
+    apart = "SELECT * FROM (WITH b AS (SELECT x.n FROM b x JOIN b y ON x.n = y.n) SELECT n FROM b)"
+    assert table("sql", "CREATE TABLE b AS SELECT 1 AS n; " + " UNION ALL ".join([apart] * 16)).num_rows == 16
     assert "more than 5000" in failure("sql", input=b"SELECT 1 UNION SELECT 1" + b" INTERSECT SELECT 1" * 6000)
 
 

@@ -224,6 +224,28 @@ def test_three_workers_give_the_answers_of_one_process_mostly_from_their_caches(
     assert start("serve", *local[1:], *spread).ask("SELECT max(key * 2) AS m FROM t").to_pylist() == [{"m": 1998}]
 
 
+def test_what_a_plan_would_lose_on_its_way_to_a_worker_is_kept(start, data):
+    local = ["sql", "--table", f"t={data}"]
+    spread = ["--workers", ",".join(start("worker", "--root", data).url for _ in range(3))]
+    by_id, few = "PARTITION BY id / 1000 ORDER BY id", "FROM t WHERE id % 40000 < 4"
+    windows = [
+        f"count(*) FILTER (WHERE id % 2 = 0) OVER ({by_id}) AS a",
+        f"lag(nullif(id % 4, 1)) IGNORE NULLS OVER ({by_id}) AS a",
+        f"lag(id) OVER ({by_id}) + 1000000 * row_number() OVER ({by_id} DESC) AS a",
+    ]
+    for sql in [
+        *(f"SELECT id, {window} {few} ORDER BY id" for window in windows),
+        *(f"SELECT a, count(*) FROM (SELECT {window} {few}) GROUP BY a ORDER BY a" for window in windows),
+        "SELECT count(*) FROM (SELECT id FROM t WHERE id % 3 = 0 LIMIT 10) a JOIN t b ON a.id = b.id",
+        f"SELECT id, arrow_cast(1.5, 'Float16') {few} ORDER BY id",
+        "SELECT count(key + 1) FROM t GROUP BY GROUPING SETS (())",
+        "SELECT day, count(*) FROM t CROSS JOIN (SELECT * FROM generate_series(1, 30) LIMIT 4) GROUP BY 1 ORDER BY 1",
+    ]:
+        assert table(*local, sql, *spread).equals(table(*local, sql)), sql
+    assert b"NetworkShuffleExec" in output(*local, f"EXPLAIN ANALYZE SELECT {windows[0]} {few}", *spread)
+    assert "leave LIMIT out" in failure(*local, f"SELECT id {few} LIMIT 4294967295 OFFSET 5", *spread)
+
+
 def test_every_type_comes_back_whole_from_workers_and_from_a_server(start, shared):
     paths = [*shared.glob("**/cpp-21*/*.arrow_file"), *shared.glob("**/*polars*.arrow")]
     assert len(paths) > 30

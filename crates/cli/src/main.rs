@@ -38,6 +38,7 @@ fn main() -> ExitCode {
         }
     };
     warnings::install();
+    hush_cancelled_tasks();
     match run(&arguments.command) {
         Err(error) if error.is::<Cancelled>() => ExitCode::from(Cancelled::STATUS),
         Err(error) if error.is::<CutShort>() => ExitCode::from(CutShort::STATUS),
@@ -69,6 +70,16 @@ fn run(command: &Command) -> Result<()> {
             Ok(io::stdout().write_all(&script)?)
         }
     }
+}
+
+/// As a runtime shuts down, a task of `datafusion-distributed` may see others cancelled before it is itself, and panic.
+fn hush_cancelled_tasks() {
+    let print = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        if !panic.payload_as_str().is_some_and(|text| text.starts_with("task ") && text.ends_with(" was cancelled")) {
+            print(panic);
+        }
+    }));
 }
 
 /// The reader has all that it wants, as with `| head`.

@@ -8,11 +8,13 @@ use std::iter;
 use std::ops::ControlFlow;
 
 use arrow::datatypes::{DataType, Fields};
-use datafusion::sql::parser::{CopyToSource, Statement};
+use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast::{
     ExcludeSelectItem, Expr, Ident, JoinConstraint, JoinOperator, ObjectName, ObjectNamePart, Query, Select,
-    SelectItem, TableFactor, VisitMut, VisitorMut,
+    SelectItem, TableFactor, VisitorMut,
 };
+
+use crate::statement::visit_mut;
 
 /// Spellings, by their lower case.
 type Names = HashMap<String, BTreeSet<String>>;
@@ -69,23 +71,10 @@ impl Spellings {
     /// The statement with such names quoted, if it has any.
     pub(crate) fn respell(mut self, mut statement: Statement) -> Option<Statement> {
         // The first pass finds the names that the statement itself gives to tables and columns.
-        self.visit(&mut statement.clone());
+        visit_mut(&mut statement.clone(), &mut self);
         self.changed = false;
-        self.visit(&mut statement);
+        visit_mut(&mut statement, &mut self);
         self.changed.then_some(statement)
-    }
-
-    fn visit(&mut self, statement: &mut Statement) {
-        match statement {
-            Statement::Statement(statement) => _ = statement.visit(self),
-            Statement::Explain(explain) => self.visit(&mut explain.statement),
-            Statement::CopyTo(copy) => {
-                if let CopyToSource::Query(query) = &mut copy.source {
-                    _ = query.visit(self);
-                }
-            }
-            Statement::CreateExternalTable(_) | Statement::Reset(_) => {}
-        }
     }
 
     fn quote(&mut self, ident: &mut Ident, role: Role) {

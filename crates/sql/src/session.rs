@@ -19,7 +19,7 @@ use crate::catalog::{NAMED, Named, PATHS, PathTables, Tables, quoted_names};
 use crate::gate::Gate;
 use crate::identifiers::Spellings;
 use crate::query::{Prepared, with_remedy};
-use crate::rules::count_copies;
+use crate::rules::{MergedKeys, count_copies, plan_with_merged_keys};
 use crate::table::providers_in;
 use crate::{
     Distributed, RingscanOptions, RingscanTable, RingscanTableFactory, changes, statement, with_planning_rules,
@@ -124,7 +124,8 @@ impl SessionBuilder {
 
         let (names, distributed) = (config.options().catalog.clone(), config.get_extension::<Distributed>());
         let state = SessionStateBuilder::new().with_config(config).with_runtime_env(runtime).with_default_features();
-        let context = SessionContext::new_with_state((self.change_state)(with_planning_rules(state)).build());
+        let state = with_planning_rules(state).with_relation_planners(vec![Arc::new(MergedKeys)]);
+        let context = SessionContext::new_with_state((self.change_state)(state).build());
         let catalog = context.catalog(&names.default_catalog);
         let tables = Arc::new(Tables::new(Arc::clone(&self.paths), distributed));
         let open = move |path: &str| (self.paths)(path).unwrap_or_else(|| self.engine.table(path));
@@ -292,7 +293,7 @@ impl Session {
     }
 
     async fn logical_plan(&self, state: &SessionState, statement: Statement) -> Result<LogicalPlan> {
-        let error = match state.statement_to_plan(statement.clone()).await {
+        let error = match plan_with_merged_keys(state, statement.clone()).await {
             Err(error) if !matches!(error, DataFusionError::External(_)) => error,
             result => return result,
         };
@@ -302,7 +303,7 @@ impl Session {
                 spellings.learn(provider.schema().fields());
             }
         }
-        state.statement_to_plan(spellings.respell(statement).ok_or(error)?).await
+        plan_with_merged_keys(state, spellings.respell(statement).ok_or(error)?).await
     }
 }
 

@@ -24,6 +24,21 @@ pub(crate) fn is_query(statement: &Statement) -> bool {
     }
 }
 
+/// Walks the SQL inside any kind of statement.
+pub(crate) fn visit_mut(statement: &mut Statement, visitor: &mut impl ast::VisitorMut) {
+    use ast::VisitMut;
+    match statement {
+        Statement::Statement(sql) => _ = VisitMut::visit(sql, visitor),
+        Statement::Explain(explain) => visit_mut(&mut explain.statement, visitor),
+        Statement::CopyTo(copy) => {
+            if let CopyToSource::Query(query) = &mut copy.source {
+                _ = VisitMut::visit(query, visitor);
+            }
+        }
+        Statement::CreateExternalTable(_) | Statement::Reset(_) => {}
+    }
+}
+
 pub(crate) fn check_size(statement: &Statement) -> Result<()> {
     fn check(sql: &impl Visit) -> Result<()> {
         if sql.visit(&mut Depth(0)).is_break() {
@@ -99,8 +114,8 @@ struct Reads {
     counts: Vec<usize>,
     /// Each `WITH` query's name, by its address.
     names: HashMap<usize, String>,
-    /// And its count, by its name.
-    named: HashMap<String, usize>,
+    /// And its count by its name, for each `WITH` that the walk is in.
+    scopes: Vec<HashMap<String, usize>>,
 }
 
 impl Reads {
@@ -118,19 +133,22 @@ impl Visitor for Reads {
         for cte in query.with.iter().flat_map(|with| &with.cte_tables) {
             self.names.insert(ptr::from_ref(&*cte.query).addr(), cte.alias.name.value.to_lowercase());
         }
+        self.scopes.extend(query.with.as_ref().map(|_| HashMap::new()));
         self.counts.push(1);
         ControlFlow::Continue(())
     }
 
     fn pre_visit_relation(&mut self, name: &ast::ObjectName) -> ControlFlow<()> {
         let name = name.0.last().and_then(ast::ObjectNamePart::as_ident).map(|name| name.value.to_lowercase());
-        self.add(name.and_then(|name| self.named.get(&name).copied()).unwrap_or(1))
+        self.add(name.and_then(|name| self.scopes.iter().rev().find_map(|it| it.get(&name).copied())).unwrap_or(1))
     }
 
     fn post_visit_query(&mut self, query: &ast::Query) -> ControlFlow<()> {
         let count = self.counts.pop().unwrap_or_default();
-        let Some(name) = self.names.remove(&ptr::from_ref(query).addr()) else { return self.add(count) };
-        self.named.insert(name, count);
+        self.scopes.pop_if(|_| query.with.is_some());
+        let name = self.names.remove(&ptr::from_ref(query).addr());
+        let Some((name, scope)) = name.zip(self.scopes.last_mut()) else { return self.add(count) };
+        scope.insert(name, count);
         ControlFlow::Continue(())
     }
 }

@@ -4,7 +4,9 @@
 mod channels;
 mod codec;
 mod large_lists;
+mod limits;
 mod orders;
+mod pinned;
 mod placement;
 mod unsupported;
 mod worker;
@@ -150,6 +152,7 @@ impl QueryPlanner for Members {
         }
         // A plan with one task would not leave this process.
         *self.alive.lock() = if alive.len() == 1 { [&alive[..], &alive].concat() } else { alive };
-        orders::restate(DefaultPhysicalPlanner::default().create_physical_plan(logical, session).await?)
+        let plan = DefaultPhysicalPlanner::default().create_physical_plan(logical, session).await?;
+        orders::restate(limits::protect(plan)?)
     }
 }

@@ -15,8 +15,8 @@ use ringscan_sql::ScanNode;
 use twox_hash::XxHash64;
 use url::Url;
 
-use super::Members;
 use super::codec::shared_name;
+use super::{Members, pinned};
 
 /// The place of the worker that scores highest for a file. Adding or losing a worker moves only its share.
 fn owner(file: &Path, workers: &[Url]) -> Option<usize> {
@@ -33,6 +33,9 @@ impl WorkerResolver for Members {
 /// One task on every worker, even for a few files, since each file has to go to its own. The plan above a
 /// scan of one partition counts on seeing all its rows, so that is never shared out.
 pub(super) fn task_count(event: DesiredTaskCountEvent<'_>) -> Option<Result<DesiredTaskCountEventResponse>> {
+    if let Some(pinned) = pinned::task_count(event) {
+        return Some(pinned);
+    }
     ScanNode::of(event.plan.as_ref())?;
     Some(Ok(match event.plan.properties().partitioning.partition_count() {
         1 => DesiredTaskCountEventResponse::maximum(1),

@@ -4,25 +4,42 @@
 //! a scalar subquery with no `HAVING`. So each aggregate becomes one of those, and what the subquery does with them is
 //! done in the query around it. A subquery that cannot be taken apart like that is refused.
 
-use datafusion::common::plan_err;
-use datafusion::common::tree_node::{Transformed, TreeNode};
+use std::sync::Arc;
+
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::{DFSchema, plan_err};
 use datafusion::error::Result;
 use datafusion::logical_expr::expr::SetQuantifier;
 use datafusion::logical_expr::expr_fn::{scalar_subquery, when};
-use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan, LogicalPlanBuilder, Operator, binary_expr, lit};
+use datafusion::logical_expr::simplify::SimplifyContext;
+use datafusion::logical_expr::{
+    Aggregate, Distinct, Expr, LogicalPlan, LogicalPlanBuilder, Operator, binary_expr, lit,
+};
+use datafusion::optimizer::simplify_expressions::ExprSimplifier;
+use datafusion::scalar::ScalarValue;
 
-/// The aggregate of all rows that a plan ends with, and whether a `HAVING` may drop its row.
+/// The aggregate of all rows that a plan ends with, and whether only select lists come after it.
 pub(super) fn last_aggregate(plan: &LogicalPlan) -> Option<(&Aggregate, bool)> {
-    match plan {
-        LogicalPlan::Projection(it) => last_aggregate(&it.input),
-        LogicalPlan::SubqueryAlias(it) => last_aggregate(&it.input),
-        LogicalPlan::Filter(it) => Some((last_aggregate(&it.input)?.0, true)),
-        LogicalPlan::Aggregate(it) if it.group_expr.is_empty() => Some((it, false)),
-        _ => None,
-    }
+    let input = match plan {
+        LogicalPlan::Aggregate(it) if it.group_expr.is_empty() => return Some((it, true)),
+        LogicalPlan::Projection(it) => return last_aggregate(&it.input),
+        LogicalPlan::SubqueryAlias(it) => return last_aggregate(&it.input),
+        LogicalPlan::Filter(it) => &it.input,
+        // These do nothing to one row.
+        LogicalPlan::Distinct(Distinct::All(input)) => input,
+        LogicalPlan::Sort(it) if it.fetch.is_none() => &it.input,
+        LogicalPlan::Limit(it) if it.skip.is_none() && is_positive(it.fetch.as_deref()?) => &it.input,
+        _ => return None,
+    };
+    Some((last_aggregate(input)?.0, false))
 }
 
-pub(super) fn keep(expr: Expr) -> Result<Transformed<Expr>> {
+fn is_positive(count: &Expr) -> bool {
+    matches!(count, Expr::Literal(ScalarValue::Int64(Some(1..)), _))
+}
+
+/// `schema` is that of the query around the subquery.
+pub(super) fn keep(expr: Expr, schema: &Arc<DFSchema>) -> Result<Transformed<Expr>> {
     let plan = match &expr {
         Expr::InSubquery(it) => &it.subquery.subquery,
         Expr::SetComparison(it) => &it.subquery.subquery,
@@ -31,32 +48,74 @@ pub(super) fn keep(expr: Expr) -> Result<Transformed<Expr>> {
         _ => return Ok(Transformed::no(expr)),
     };
     let last = last_aggregate(plan);
-    let loses_a_row = |node: &LogicalPlan| Ok(matches!(node, LogicalPlan::Aggregate(it) if is_correlated_total(it)));
-    if last.map_or(plan, |(it, _)| &it.input).exists(loses_a_row)? {
-        return plan_err!(
-            "a correlated aggregate with no GROUP BY must be the last step of its subquery, but for HAVING"
-        );
-    }
-    let Some((_, has_having)) = last.filter(|(it, _)| is_correlated_total(it)) else {
+    find_own_step(last.map_or(plan, |(it, _)| &it.input), |step| check(step).map(|()| false))?;
+    let Some((aggregate, is_plain)) = last else { return Ok(Transformed::no(expr)) };
+    if !is_correlated(&aggregate.input)? || !may_give_a_row_for_none(plan, aggregate, schema)? {
         return Ok(Transformed::no(expr));
+    }
+    let Row { columns, exists } = Row::of(plan, &each_alone(aggregate)?)?;
+    // With `CASE`, a `HAVING` still guards a division by the count.
+    let compare = |value: &Expr, op, member: &Expr, for_none: bool| {
+        when(exists.clone(), binary_expr(value.clone(), op, member.clone())).otherwise(lit(for_none))
     };
-    let Row { columns, exists } = Row::of(plan)?;
-    let any = |value: &Expr, op, member: &Expr| exists.clone().and(binary_expr(value.clone(), op, member.clone()));
-    let all = |value: &Expr, op, member: &Expr| (!exists.clone()).or(binary_expr(value.clone(), op, member.clone()));
     Ok(Transformed::yes(match (&expr, &columns[..]) {
         (Expr::Exists(it), _) if it.negated => !exists,
         (Expr::Exists(_), _) => exists,
-        (Expr::InSubquery(it), [member]) if it.negated => all(&it.expr, Operator::NotEq, member),
-        (Expr::InSubquery(it), [member]) => any(&it.expr, Operator::Eq, member),
-        (Expr::SetComparison(it), [member]) if it.quantifier == SetQuantifier::All => all(&it.expr, it.op, member),
-        (Expr::SetComparison(it), [member]) => any(&it.expr, it.op, member),
-        (Expr::ScalarSubquery(_), [value]) if has_having => when(exists, value.clone()).end()?,
+        (Expr::InSubquery(it), [member]) if it.negated => compare(&it.expr, Operator::NotEq, member, true)?,
+        (Expr::InSubquery(it), [member]) => compare(&it.expr, Operator::Eq, member, false)?,
+        (Expr::SetComparison(it), [member]) => compare(&it.expr, it.op, member, it.quantifier == SetQuantifier::All)?,
+        (Expr::ScalarSubquery(_), [value]) if !is_plain => when(exists, value.clone()).end()?,
         _ => return Ok(Transformed::no(expr)),
     }))
 }
 
-fn is_correlated_total(aggregate: &Aggregate) -> bool {
-    aggregate.group_expr.is_empty() && !aggregate.input.all_out_ref_exprs().is_empty()
+/// Refuses the steps that the join would get wrong.
+fn check(step: &LogicalPlan) -> Result<()> {
+    let is_total = |it: &Aggregate| matches!(it.group_expr[..], [] | [Expr::GroupingSet(_)]);
+    match step {
+        LogicalPlan::Aggregate(it) if is_total(it) && is_correlated(step)? => {
+            plan_err!("a correlated subquery may aggregate all its rows only as its last step, and not in a ROLLUP")
+        }
+        LogicalPlan::Limit(it) if it.skip.as_deref().is_some_and(|it| *it != lit(0i64)) && is_correlated(step)? => {
+            plan_err!("a correlated subquery cannot have an OFFSET; compare its count(*) instead")
+        }
+        _ => Ok(()),
+    }
+}
+
+fn is_correlated(plan: &LogicalPlan) -> Result<bool> {
+    find_own_step(plan, |step| Ok(step.contains_outer_reference()))
+}
+
+/// Leaves out what is `LATERAL`, which refers to the plan itself and not to the query around it.
+fn find_own_step(plan: &LogicalPlan, test: impl Fn(&LogicalPlan) -> Result<bool>) -> Result<bool> {
+    let search = plan.apply(|step| {
+        Ok(match step {
+            LogicalPlan::Subquery(_) => TreeNodeRecursion::Jump,
+            _ if test(step)? => TreeNodeRecursion::Stop,
+            _ => TreeNodeRecursion::Continue,
+        })
+    });
+    Ok(search? == TreeNodeRecursion::Stop)
+}
+
+/// Most `HAVING`s drop that row. The join is then right, and reads its table only once.
+fn may_give_a_row_for_none(plan: &LogicalPlan, aggregate: &Aggregate, schema: &Arc<DFSchema>) -> Result<bool> {
+    let mut totals = Vec::new();
+    for (expr, field) in aggregate.aggr_expr.iter().zip(aggregate.schema.fields()) {
+        let Expr::AggregateFunction(call) = expr.clone().unalias_nested().data else { return Ok(true) };
+        totals.push(lit(call.func.default_value(field.data_type())?));
+    }
+    let simplifier = ExprSimplifier::new(SimplifyContext::builder().with_schema(Arc::clone(schema)).build());
+    Ok(!simplifier.simplify(Row::of(plan, &totals)?.exists).is_ok_and(|exists| exists == lit(false)))
+}
+
+fn each_alone(aggregate: &Aggregate) -> Result<Vec<Expr>> {
+    let alone = |column| {
+        let all = LogicalPlanBuilder::from(LogicalPlan::Aggregate(aggregate.clone()));
+        Ok(scalar_subquery(all.project([Expr::Column(column).alias("__total")])?.build()?.into()))
+    };
+    aggregate.schema.columns().into_iter().map(alone).collect()
 }
 
 /// A subquery's only row, in the terms of the query around it.
@@ -66,30 +125,21 @@ struct Row {
 }
 
 impl Row {
-    /// For a plan that has a [`last_aggregate`].
-    fn of(plan: &LogicalPlan) -> Result<Self> {
+    /// For a plan whose [`last_aggregate`] gives `totals`.
+    fn of(plan: &LogicalPlan, totals: &[Expr]) -> Result<Self> {
+        let input = match plan.inputs()[..] {
+            [input] if !matches!(plan, LogicalPlan::Aggregate(_)) => input,
+            _ => return Ok(Self { columns: totals.to_vec(), exists: lit(true) }),
+        };
+        let mut row = Self::of(input, totals)?;
         match plan {
             LogicalPlan::Projection(it) => {
-                let row = Self::of(&it.input)?;
-                Ok(Self {
-                    columns: it.expr.iter().map(|expr| row.value(expr, &it.input)).collect::<Result<_>>()?,
-                    ..row
-                })
+                row.columns = it.expr.iter().map(|expr| row.value(expr, input)).collect::<Result<_>>()?;
             }
-            LogicalPlan::SubqueryAlias(it) => Self::of(&it.input),
-            LogicalPlan::Filter(it) => {
-                let row = Self::of(&it.input)?;
-                Ok(Self { exists: row.value(&it.predicate, &it.input)?.is_true().and(row.exists), ..row })
-            }
-            aggregate => {
-                let alone = |column| {
-                    let only = Expr::Column(column).alias("__total");
-                    Ok(scalar_subquery(LogicalPlanBuilder::from(aggregate.clone()).project([only])?.build()?.into()))
-                };
-                let columns = aggregate.schema().columns().into_iter().map(alone).collect::<Result<_>>()?;
-                Ok(Self { columns, exists: lit(true) })
-            }
+            LogicalPlan::Filter(it) => row.exists = row.value(&it.predicate, input)?.is_true().and(row.exists),
+            _ => {}
         }
+        Ok(row)
     }
 
     /// `expr` is over `plan`, whose row this is.

@@ -47,14 +47,15 @@ fn has_subqueries(node: &LogicalPlan) -> Result<bool> {
 
 /// A column or a join's condition may be moved into a filter later, so every node counts.
 fn in_node(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
-    let (schema, names) = (merge_schema(&node.inputs()), NamePreserver::new(&node));
+    let (schema, names) = (Arc::new(merge_schema(&node.inputs())), NamePreserver::new(&node));
     let is_filter = matches!(node, LogicalPlan::Filter(_) | LogicalPlan::Join(_));
     node.map_expressions(|expr| {
         let name = names.save(&expr);
-        let rewritten = expr.transform_up(empty_groups::keep)?.transform_data(|expr| match is_filter {
-            true => in_filter(expr, true, &schema),
-            false => in_value(expr, false, &schema),
-        })?;
+        let rewritten =
+            expr.transform_up(|part| empty_groups::keep(part, &schema))?.transform_data(|expr| match is_filter {
+                true => in_filter(expr, true, &schema),
+                false => in_value(expr, false, &schema),
+            })?;
         Ok(rewritten.update_data(|expr| name.restore(expr)))
     })
 }
@@ -106,7 +107,7 @@ fn steps(plan: &LogicalPlan) -> Result<usize> {
 
 /// With `is_positive`, false will do for null.
 fn rewrite(mut test: InSubquery, is_positive: bool, schema: &DFSchema) -> Result<Expr> {
-    if matches!(empty_groups::last_aggregate(&test.subquery.subquery), Some((_, false))) {
+    if matches!(empty_groups::last_aggregate(&test.subquery.subquery), Some((_, true))) {
         let value = Expr::ScalarSubquery(test.subquery);
         return Ok(if test.negated { test.expr.not_eq(value) } else { (*test.expr).eq(value) });
     }

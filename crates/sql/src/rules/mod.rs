@@ -10,6 +10,7 @@ mod multisets;
 mod offsets;
 mod projections;
 mod sorts;
+mod using;
 mod yielding;
 
 use std::sync::Arc;
@@ -27,6 +28,7 @@ use self::decimals::ExactDecimals;
 use self::membership::UnknownMembership;
 pub(crate) use self::multisets::count_copies;
 use self::projections::DistinctProjections;
+pub(crate) use self::using::{MergedKeys, plan_with_merged_keys};
 
 type Plan = Arc<dyn ExecutionPlan>;
 type Rewrite = fn(Plan, &ConfigOptions) -> Result<Plan>;
