@@ -167,6 +167,10 @@ COUNTS = [
     f"EXISTS ({COUNT} HAVING count(*) = 0 LIMIT 1)",
     "t.n NOT IN (SELECT 4 / count(*) FROM u WHERE u.id = t.id HAVING count(*) > 0)",
     "0 IN (SELECT DISTINCT count(*) FROM u WHERE u.id = t.id ORDER BY 1)",
+    "EXISTS (SELECT * FROM u a JOIN u b ON a.id = b.id + 1 WHERE b.id = t.n)",
+    "EXISTS (SELECT * FROM t a LEFT JOIN u USING (id) WHERE u.id = t.n)",
+    "t.id IN (SELECT a.id FROM u a JOIN u b ON a.id = b.id + 1 WHERE b.id = t.n)",
+    "t.id >= ANY (SELECT a.id FROM u a JOIN u b ON a.id = b.id + 1 WHERE b.id = t.n)",
     "t.n = (SELECT max(c) FROM u, LATERAL (SELECT count(*) AS c FROM u z WHERE z.id = u.id) l)",
     f"({COUNT} HAVING count(*) = 0 OR max(nullif(u.id, 2)) > 2) IS NULL",
     "EXISTS (SELECT 1 FROM (SELECT count(*) + 1 AS c FROM u WHERE u.id = t.id) a WHERE a.c <> 2)",
@@ -186,11 +190,15 @@ def test_a_subquery_keeps_its_nulls_and_its_counts_of_zero_wherever_it_stands(tm
     check_numbers(tmp_path, {"t": t, "u": u}, queries + [form.format(test) for test in COUNTS for form in filters])
     tables = ["--table", f"t={tmp_path / 't.arrow'}", "--table", f"u={tmp_path / 'u.arrow'}"]
     for test, message in [
-        (f"0 IN (SELECT max(c) FROM ({COUNT}) a(c))", "only as its last step"),
-        (f"0 IN ({COUNT} GROUP BY ROLLUP (u.id))", "only as its last step"),
-        ("EXISTS (SELECT 1 FROM u WHERE u.id = t.id OFFSET 1)", "cannot have an OFFSET"),
+        (f"0 IN (SELECT max(c) FROM ({COUNT}) a(c))", "not its last step"),
+        (f"0 IN ({COUNT} GROUP BY ROLLUP (u.id))", "under a ROLLUP"),
+        ("EXISTS (SELECT 1 FROM u WHERE u.id = t.id OFFSET 1)", "under an OFFSET"),
+        ("EXISTS (SELECT 1 FROM u WHERE u.id = t.id QUALIFY rank() OVER (ORDER BY u.id) = 1)", "under a window"),
+        ("EXISTS (SELECT id FROM u EXCEPT SELECT id FROM u WHERE u.id = t.id)", "the right side of"),
+        ("EXISTS (SELECT 1 FROM u a, u b WHERE a.id = t.id AND b.id = t.n)", "would mistake"),
     ]:
         assert message in failure("sql", f"SELECT n FROM t WHERE {test}", *tables)
+    assert "under DISTINCT" in failure("sql", "FROM t, LATERAL (SELECT DISTINCT 1 FROM u WHERE u.id > t.n) l", *tables)
     once = f"EXPLAIN SELECT n FROM t WHERE EXISTS ({COUNT} HAVING count(*) > 1 AND sum(u.id) > 2)"
     assert output("sql", once, "--format", "csv", *tables).count(b"DataSourceExec") == 2
 
@@ -218,6 +226,36 @@ def test_a_key_of_using_comes_first_and_has_a_value_in_every_row():
     for sql in queries:
         rows = zip(*(column.to_pylist() for column in pa.ipc.open_stream(answers).read_all().columns), strict=True)
         assert sorted(rows, key=repr) == sorted(reference.sql(sql).fetchall(), key=repr), sql
+
+
+def test_named_windows_and_rows_mean_what_sql_says_and_what_would_be_ignored_is_refused():
+    rows = "WITH t (n, k) AS (VALUES (1, 1), (2, 1), (3, NULL), (4, 2))"
+
+    def numbers(sql):
+        return table("sql", f"{rows} {sql} ORDER BY t.n").column(0).to_pylist()
+
+    windows = "FROM t WINDOW w AS (PARTITION BY k), v AS (W ORDER BY n DESC)"
+    assert numbers(f"SELECT count(*) OVER (w) {windows}") == [2, 2, 1, 1]
+    assert numbers(f"SELECT rank() OVER (w ORDER BY n) {windows}") == [1, 2, 1, 1]
+    assert numbers(f"SELECT rank() OVER v {windows}") == [2, 1, 1, 1]
+    assert numbers("SELECT (k, n) < (1, 2) FROM t") == [True, False, None, False]
+    assert numbers("SELECT (k, n) >= (1, 2) FROM t") == [False, True, None, True]
+    assert numbers("SELECT (k, n) = (k, 3) FROM t") == [False, False, None, False]
+    assert numbers("SELECT (k, n) <> (1, 1) FROM t") == [False, True, True, True]
+    for sql, message in [
+        ("SELECT rank() OVER (x ORDER BY n) FROM t", "window x is not defined"),
+        (f"SELECT rank() OVER (v ORDER BY k) {windows}", "cannot replace"),
+        ("SELECT * FROM t TABLESAMPLE BERNOULLI (0)", "TABLESAMPLE"),
+        ("SELECT * FROM t PARTITION (p)", "PARTITION"),
+        ("SELECT * FROM t PREWHERE n = 1", "PREWHERE"),
+        ("SELECT * FROM t CONNECT BY k = n", "CONNECT BY"),
+        ("SELECT * ILIKE 'n' FROM t", "ILIKE"),
+        ("SELECT k FROM t GROUP BY k WITH ROLLUP", "ROLLUP (...)"),
+        ("SELECT k FROM t GROUP BY ROLLUP (1)", "no positions"),
+        ("SELECT DISTINCT ON (1) k FROM t", "no positions"),
+        ("SELECT 'a' SIMILAR TO 'a%'", "SIMILAR TO"),
+    ]:
+        assert message in failure("sql", f"{rows} {sql}")
 
 
 def test_a_short_statement_with_a_huge_plan_is_refused():

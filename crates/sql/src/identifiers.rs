@@ -71,9 +71,9 @@ impl Spellings {
     /// The statement with such names quoted, if it has any.
     pub(crate) fn respell(mut self, mut statement: Statement) -> Option<Statement> {
         // The first pass finds the names that the statement itself gives to tables and columns.
-        visit_mut(&mut statement.clone(), &mut self);
+        _ = visit_mut(&mut statement.clone(), &mut self);
         self.changed = false;
-        visit_mut(&mut statement, &mut self);
+        _ = visit_mut(&mut statement, &mut self);
         self.changed.then_some(statement)
     }
 

@@ -19,7 +19,7 @@ use crate::catalog::{NAMED, Named, PATHS, PathTables, Tables, quoted_names};
 use crate::gate::Gate;
 use crate::identifiers::Spellings;
 use crate::query::{Prepared, with_remedy};
-use crate::rules::{MergedKeys, count_copies, plan_with_merged_keys};
+use crate::rules::{MergedKeys, count_copies, plan_with_merged_keys, spell_out};
 use crate::table::providers_in;
 use crate::{
     Distributed, RingscanOptions, RingscanTable, RingscanTableFactory, changes, statement, with_planning_rules,
@@ -255,6 +255,7 @@ impl Session {
             return plan_err!("{ONLY_QUERIES}");
         }
         statement::check_size(&statement)?;
+        let statement = spell_out(statement)?;
         let (named, paths) = (Named::default(), if self.is_restricted { Vec::new() } else { quoted_names(&statement) });
         let planning = async {
             let logical = count_copies(self.logical_plan(&self.context.state(), statement).await?)?;

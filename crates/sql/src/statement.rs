@@ -6,7 +6,7 @@ use std::ptr;
 
 use datafusion::common::plan_err;
 use datafusion::error::Result;
-use datafusion::sql::parser::{CopyToSource, Statement};
+use datafusion::sql::parser::{CopyToSource, CopyToStatement, Statement};
 use datafusion::sql::sqlparser::ast::{self, SetExpr, Visit, Visitor};
 
 /// Parts of DataFusion recurse as deep as a chain of `OR` or `UNION` is long.
@@ -25,17 +25,14 @@ pub(crate) fn is_query(statement: &Statement) -> bool {
 }
 
 /// Walks the SQL inside any kind of statement.
-pub(crate) fn visit_mut(statement: &mut Statement, visitor: &mut impl ast::VisitorMut) {
-    use ast::VisitMut;
+pub(crate) fn visit_mut<V: ast::VisitorMut>(statement: &mut Statement, visitor: &mut V) -> ControlFlow<V::Break> {
     match statement {
-        Statement::Statement(sql) => _ = VisitMut::visit(sql, visitor),
+        Statement::Statement(sql) => ast::VisitMut::visit(sql, visitor),
         Statement::Explain(explain) => visit_mut(&mut explain.statement, visitor),
-        Statement::CopyTo(copy) => {
-            if let CopyToSource::Query(query) = &mut copy.source {
-                _ = VisitMut::visit(query, visitor);
-            }
+        Statement::CopyTo(CopyToStatement { source: CopyToSource::Query(query), .. }) => {
+            ast::VisitMut::visit(query, visitor)
         }
-        Statement::CreateExternalTable(_) | Statement::Reset(_) => {}
+        _ => ControlFlow::Continue(()),
     }
 }
 

@@ -2,12 +2,12 @@
 //!
 //! DataFusion turns the subquery into a join with its groups, where that row is missing. It puts the row back only for
 //! a scalar subquery with no `HAVING`. So each aggregate becomes one of those, and what the subquery does with them is
-//! done in the query around it. A subquery that cannot be taken apart like that is refused.
+//! done in the query around it.
 
 use std::sync::Arc;
 
-use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::common::{DFSchema, plan_err};
+use datafusion::common::DFSchema;
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::error::Result;
 use datafusion::logical_expr::expr::SetQuantifier;
 use datafusion::logical_expr::expr_fn::{scalar_subquery, when};
@@ -17,6 +17,8 @@ use datafusion::logical_expr::{
 };
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::scalar::ScalarValue;
+
+use super::correlation::is_correlated;
 
 /// The aggregate of all rows that a plan ends with, and whether only select lists come after it.
 pub(super) fn last_aggregate(plan: &LogicalPlan) -> Option<(&Aggregate, bool)> {
@@ -47,9 +49,7 @@ pub(super) fn keep(expr: Expr, schema: &Arc<DFSchema>) -> Result<Transformed<Exp
         Expr::ScalarSubquery(it) => &it.subquery,
         _ => return Ok(Transformed::no(expr)),
     };
-    let last = last_aggregate(plan);
-    find_own_step(last.map_or(plan, |(it, _)| &it.input), |step| check(step).map(|()| false))?;
-    let Some((aggregate, is_plain)) = last else { return Ok(Transformed::no(expr)) };
+    let Some((aggregate, is_plain)) = last_aggregate(plan) else { return Ok(Transformed::no(expr)) };
     if !is_correlated(&aggregate.input)? || !may_give_a_row_for_none(plan, aggregate, schema)? {
         return Ok(Transformed::no(expr));
     }
@@ -67,36 +67,6 @@ pub(super) fn keep(expr: Expr, schema: &Arc<DFSchema>) -> Result<Transformed<Exp
         (Expr::ScalarSubquery(_), [value]) if !is_plain => when(exists, value.clone()).end()?,
         _ => return Ok(Transformed::no(expr)),
     }))
-}
-
-/// Refuses the steps that the join would get wrong.
-fn check(step: &LogicalPlan) -> Result<()> {
-    let is_total = |it: &Aggregate| matches!(it.group_expr[..], [] | [Expr::GroupingSet(_)]);
-    match step {
-        LogicalPlan::Aggregate(it) if is_total(it) && is_correlated(step)? => {
-            plan_err!("a correlated subquery may aggregate all its rows only as its last step, and not in a ROLLUP")
-        }
-        LogicalPlan::Limit(it) if it.skip.as_deref().is_some_and(|it| *it != lit(0i64)) && is_correlated(step)? => {
-            plan_err!("a correlated subquery cannot have an OFFSET; compare its count(*) instead")
-        }
-        _ => Ok(()),
-    }
-}
-
-fn is_correlated(plan: &LogicalPlan) -> Result<bool> {
-    find_own_step(plan, |step| Ok(step.contains_outer_reference()))
-}
-
-/// Leaves out what is `LATERAL`, which refers to the plan itself and not to the query around it.
-fn find_own_step(plan: &LogicalPlan, test: impl Fn(&LogicalPlan) -> Result<bool>) -> Result<bool> {
-    let search = plan.apply(|step| {
-        Ok(match step {
-            LogicalPlan::Subquery(_) => TreeNodeRecursion::Jump,
-            _ if test(step)? => TreeNodeRecursion::Stop,
-            _ => TreeNodeRecursion::Continue,
-        })
-    });
-    Ok(search? == TreeNodeRecursion::Stop)
 }
 
 /// Most `HAVING`s drop that row. The join is then right, and reads its table only once.

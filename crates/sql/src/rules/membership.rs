@@ -7,13 +7,9 @@ use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, plan_err};
-use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::logical_expr::expr::{Exists, InSubquery};
-use datafusion::logical_expr::expr_rewriter::NamePreserver;
-use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Operator, Subquery, ident, lit};
-use datafusion::optimizer::AnalyzerRule;
 use datafusion::scalar::ScalarValue;
 
 use super::empty_groups;
@@ -21,48 +17,9 @@ use super::empty_groups;
 /// One inside another would triple the plan at each level.
 const COPIED_STEPS_MAX: usize = 300;
 
-#[derive(Debug)]
-pub(super) struct UnknownMembership;
-
-impl AnalyzerRule for UnknownMembership {
-    fn name(&self) -> &str {
-        "unknown_membership"
-    }
-
-    fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
-        let mut is_changed = false;
-        let rewritten = plan.transform_up_with_subqueries(|node| {
-            let node = if has_subqueries(&node)? { in_node(node)? } else { Transformed::no(node) };
-            // A column that may now be null has to be known as such above.
-            is_changed |= node.transformed;
-            if is_changed { node.map_data(LogicalPlan::recompute_schema) } else { Ok(node) }
-        });
-        Ok(rewritten?.data)
-    }
-}
-
-fn has_subqueries(node: &LogicalPlan) -> Result<bool> {
-    Ok(node.apply_subqueries(|_| Ok(TreeNodeRecursion::Stop))? == TreeNodeRecursion::Stop)
-}
-
-/// A column or a join's condition may be moved into a filter later, so every node counts.
-fn in_node(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
-    let (schema, names) = (Arc::new(merge_schema(&node.inputs())), NamePreserver::new(&node));
-    let is_filter = matches!(node, LogicalPlan::Filter(_) | LogicalPlan::Join(_));
-    node.map_expressions(|expr| {
-        let name = names.save(&expr);
-        let rewritten =
-            expr.transform_up(|part| empty_groups::keep(part, &schema))?.transform_data(|expr| match is_filter {
-                true => in_filter(expr, true, &schema),
-                false => in_value(expr, false, &schema),
-            })?;
-        Ok(rewritten.update_data(|expr| name.restore(expr)))
-    })
-}
-
 /// For a part of a filter in which null does what false does. `is_required` if no `OR` is above it.
 #[recursive::recursive]
-fn in_filter(expr: Expr, is_required: bool, schema: &DFSchema) -> Result<Transformed<Expr>> {
+pub(super) fn in_filter(expr: Expr, is_required: bool, schema: &DFSchema) -> Result<Transformed<Expr>> {
     match &expr {
         Expr::BinaryExpr(it) if matches!(it.op, Operator::And | Operator::Or) => {
             let is_required = is_required && it.op == Operator::And;
@@ -77,7 +34,7 @@ fn in_filter(expr: Expr, is_required: bool, schema: &DFSchema) -> Result<Transfo
 }
 
 #[recursive::recursive]
-fn in_value(expr: Expr, is_positive: bool, schema: &DFSchema) -> Result<Transformed<Expr>> {
+pub(super) fn in_value(expr: Expr, is_positive: bool, schema: &DFSchema) -> Result<Transformed<Expr>> {
     let whole = expr.map_children(|part| in_value(part, false, schema))?;
     whole.transform_parent(|whole| match whole {
         Expr::InSubquery(it) if it.subquery.subquery.schema().fields().len() == 1 => {

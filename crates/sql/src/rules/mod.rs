@@ -2,6 +2,7 @@
 
 mod added_nulls;
 mod casts;
+mod correlation;
 mod decimals;
 mod empty_groups;
 mod filters;
@@ -10,6 +11,8 @@ mod multisets;
 mod offsets;
 mod projections;
 mod sorts;
+mod subqueries;
+mod syntax;
 mod using;
 mod yielding;
 
@@ -25,9 +28,10 @@ use datafusion::physical_plan::ExecutionPlan;
 
 use self::casts::FaithfulCasts;
 use self::decimals::ExactDecimals;
-use self::membership::UnknownMembership;
 pub(crate) use self::multisets::count_copies;
 use self::projections::DistinctProjections;
+use self::subqueries::SoundSubqueries;
+pub(crate) use self::syntax::spell_out;
 pub(crate) use self::using::{MergedKeys, plan_with_merged_keys};
 
 type Plan = Arc<dyn ExecutionPlan>;
@@ -51,7 +55,7 @@ type Rewrite = fn(Plan, &ConfigOptions) -> Result<Plan>;
 pub fn with_planning_rules(state: SessionStateBuilder) -> SessionStateBuilder {
     state
         .with_analyzer_rule(Arc::new(ExactDecimals))
-        .with_analyzer_rule(Arc::new(UnknownMembership))
+        .with_analyzer_rule(Arc::new(SoundSubqueries))
         .with_optimizer_rules(logical())
         .with_physical_optimizer_rules(physical())
 }

@@ -24,7 +24,7 @@ const MARK: &str = "__using";
 
 /// Plans a statement on a state that has [`MergedKeys`].
 pub(crate) async fn plan_with_merged_keys(state: &SessionState, mut statement: Statement) -> Result<LogicalPlan> {
-    visit_mut(&mut statement, &mut Marker);
+    _ = visit_mut(&mut statement, &mut Marker);
     let planned = state.statement_to_plan(statement).await?.transform_up_with_subqueries(|node| match node {
         LogicalPlan::Join(mut join) if join.join_constraint == JoinConstraint::Using => {
             join.on.retain(|(left, right)| left != right);
