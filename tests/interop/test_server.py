@@ -224,6 +224,21 @@ def test_three_workers_give_the_answers_of_one_process_mostly_from_their_caches(
     assert start("serve", *local[1:], *spread).ask("SELECT max(key * 2) AS m FROM t").to_pylist() == [{"m": 1998}]
 
 
+def test_workers_filter_and_aggregate_inside_their_scans(start, data):
+    local = ["sql", "--table", f"t={data}"]
+    spread = ["--workers", ",".join(start("worker", "--root", data).url for _ in range(2))]
+    output("index", data)
+    for sql in [
+        "SELECT count(*), sum(id), avg(key), max(id) FROM t WHERE id BETWEEN 30000 AND 400000",
+        "SELECT word, day, count(*) FILTER (WHERE key < 9), sum(s.x) FROM t WHERE word LIKE 'f1%' GROUP BY 1, 2",
+        "SELECT key, sum(CASE WHEN word IN ('a', 'f3') THEN id END) FROM t WHERE key < 5 OR key = 999 GROUP BY 1",
+    ]:
+        plan = output(*local, f"EXPLAIN ANALYZE {sql}", *spread)
+        assert b"aggregates=[" in plan and b"Network" in plan and b"FilterExec" not in plan, sql
+        off = table(*local, f"SET ringscan.compute_in_scan = false; {sql} ORDER BY 1, 2")
+        assert_same(table(*local, f"{sql} ORDER BY 1, 2", *spread), off)
+
+
 def test_what_a_plan_would_lose_on_its_way_to_a_worker_is_kept(start, data):
     local = ["sql", "--table", f"t={data}"]
     spread = ["--workers", ",".join(start("worker", "--root", data).url for _ in range(3))]

@@ -161,6 +161,24 @@ def test_stage_copies_ahead_and_a_table_larger_than_the_folder_passes_through_it
     assert total(*query(days)) == 6 * ROWS and relay.bytes - before < MB
 
 
+def test_a_query_that_a_packed_copy_covers_stages_nothing(relay, s3, start, tmp_path):
+    urls = [put(s3[1], f"packed/{day}.arrow", {"n": np.full(ROWS, day)}) for day in (1, 2)]
+    assert b"files packed: 2" in output("pack", "s3://data/packed", "--stage-limit", "20MB")
+    before = relay.bytes
+    assert total(*query("s3://data/packed")) == 3 * ROWS and relay.bytes - before < MB
+    output("pack", put(s3[1], "packed/_spare/9.arrow", {"n": [9]}))
+    s3[1].delete_file("data/packed/1.arrow")
+    assert b"files that are gone: 1" in output("pack", "s3://data/packed")
+    assert len(list(tmp_path.rglob("*.packed"))) == 2
+
+    folder = tmp_path / "worker"
+    put(s3[1], "packed/3.arrow", {"n": [3]})
+    output("stage", urls[1], "--stage-dir", folder)
+    start("worker", "--root", "s3://data/packed", "--auto-pack", "--stage-dir", folder)
+    eventually(lambda: list(folder.rglob("2.arrow-*.packed")))
+    assert len(list(folder.rglob("*.packed"))) == 1
+
+
 def test_a_changed_object_is_fetched_again_and_never_mixed(relay, s3):
     url = put(s3[1], "changing.arrow", {"n": np.full(12_000_000, 1)})
     relay.stall_at = 5 * MB

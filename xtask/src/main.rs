@@ -10,7 +10,7 @@ cargo xtask loom            run the loom models
 cargo xtask lint            run rustfmt, clippy and rustdoc, with warnings denied
 cargo xtask bench [FLAGS]   run the benchmark; --help lists its flags
 cargo xtask soak [FLAGS]    run queries, cancellations and faults for a time
-cargo xtask fuzz SECONDS    run the fuzzer, which needs cargo-fuzz and a nightly toolchain
+cargo xtask fuzz SECONDS    run each fuzzer, or the one named next (read, packed); needs cargo-fuzz and nightly
 cargo xtask sample          write samples/events.arrow again";
 
 fn main() -> ExitCode {
@@ -22,7 +22,8 @@ fn main() -> ExitCode {
         ["lint"] => lint(),
         ["bench", ..] => bench_binary("--release", &[&["run"], &arguments[1..]].concat()),
         ["soak", ..] => bench_binary("--release", &arguments),
-        ["fuzz", seconds] => fuzz(seconds),
+        ["fuzz", seconds] => fuzz("read", seconds).and_then(|()| fuzz("packed", seconds)),
+        ["fuzz", seconds, target] => fuzz(target, seconds),
         ["sample"] => bench_binary("--profile=dev", &["sample", "samples/events.arrow"]),
         _ => Err(USAGE.into()),
     };
@@ -57,13 +58,19 @@ fn bench_binary(profile: &str, arguments: &[&str]) -> Result<(), String> {
     run(cargo.arg("--").args(arguments))
 }
 
-fn fuzz(seconds: &str) -> Result<(), String> {
-    let corpus = root().join("fuzz/corpus/read");
-    run(command().args(["test", "-p", "ringscan-ipc-reader", "damage"]).env("RINGSCAN_FUZZ_CORPUS", &corpus))?;
+/// The tests of damage in the target's crate write the seeds.
+fn fuzz(target: &str, seconds: &str) -> Result<(), String> {
+    let package = match target {
+        "read" => "ringscan-ipc-reader",
+        "packed" => "ringscan-packing",
+        _ => return Err(USAGE.into()),
+    };
+    let corpus = root().join("fuzz/corpus").join(target);
+    run(command().args(["test", "-p", package, "damage"]).env("RINGSCAN_FUZZ_CORPUS", &corpus))?;
     let limits = [&format!("-max_total_time={seconds}"), "-max_len=32768", "-timeout=20", "-malloc_limit_mb=1024"];
     run(Command::new("cargo")
         .current_dir(root())
-        .args(["+nightly", "fuzz", "run", "--sanitizer=none", "read", "--"])
+        .args(["+nightly", "fuzz", "run", "--sanitizer=none", target, "--"])
         .args(limits))
 }
 

@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 
 /// Sums of floats depend on the order of their terms.
 const TOLERANCE: f64 = 1e-9;
+/// Engines cut a quotient of decimals at different places, but none before this one.
+const QUOTIENT_PLACES_MIN: usize = 4;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Answer(Vec<Vec<String>>);
@@ -30,24 +32,42 @@ impl Answer {
         Self(vec![vec![count.to_string()]])
     }
 
-    /// Whether both have the same rows, in any order.
-    pub(crate) fn agrees_with(&self, other: &Self) -> bool {
+    pub(crate) fn rows(&self) -> usize {
+        self.0.len()
+    }
+
+    /// `None` if both have the same rows, in any order.
+    pub(crate) fn difference_from(&self, other: &Self) -> Option<String> {
+        if self.rows() != other.rows() {
+            return Some(format!("{self} against {other}"));
+        }
         let sorted = |answer: &Self| {
             let mut rows = answer.0.clone();
             rows.sort();
             rows
         };
-        let same_row = |(one, other): (&Vec<String>, &Vec<String>)| {
-            one.len() == other.len() && one.iter().zip(other).all(|(one, other)| same_value(one, other))
-        };
-        self.0.len() == other.0.len() && sorted(self).iter().zip(&sorted(other)).all(same_row)
+        let mut pairs = sorted(self).into_iter().zip(sorted(other));
+        let (one, other) = pairs.find(|(one, other)| !same_row(one, other))?;
+        Some(format!("{one:?} against {other:?}"))
     }
+}
+
+fn same_row(one: &[String], other: &[String]) -> bool {
+    one.len() == other.len() && one.iter().zip(other).all(|(one, other)| same_value(one, other))
 }
 
 fn same_value(one: &str, other: &str) -> bool {
     let float = |text: &str| text.parse::<f64>().ok().filter(|_| text.contains(['.', 'e']));
-    one == other
-        || float(one).zip(float(other)).is_some_and(|(one, other)| (one - other).abs() <= one.abs() * TOLERANCE)
+    let (Some(one_number), Some(other_number)) = (float(one), float(other)) else { return one == other };
+    let gap = (one_number - other_number).abs();
+    let (fewer, more) = (places(one).min(places(other)), places(one).max(places(other)));
+    let is_cut_short = (QUOTIENT_PLACES_MIN..more).contains(&fewer) && gap < 0.1_f64.powi(fewer as i32);
+    one == other || gap <= one_number.abs() * TOLERANCE || is_cut_short
+}
+
+/// The digits after the point, or none for a number with an exponent.
+fn places(number: &str) -> usize {
+    number.split_once('.').filter(|_| !number.contains('e')).map_or(0, |(_, digits)| digits.len())
 }
 
 impl fmt::Display for Answer {
@@ -63,9 +83,12 @@ mod tests {
     #[test]
     fn only_order_and_rounding_may_differ() {
         let answer = |rows: &[&str]| Answer(rows.iter().map(|row| row.split(' ').map(Into::into).collect()).collect());
-        let agree = |one, other| answer(one).agrees_with(&answer(other));
+        let agree = |one, other| answer(one).difference_from(&answer(other)).is_none();
         assert!(agree(&["a 0.30000000000000004", "b 1"], &["b 1", "a 0.3"]));
         assert!(!agree(&["1000000000000001"], &["1000000000000000"]));
+        assert!(agree(&["25.522005"], &["25.522005853257337"]));
+        assert!(!agree(&["25.522004"], &["25.522005853257337"]));
+        assert!(!agree(&["0.1234"], &["0.1235"]));
         assert!(!agree(&["0.31"], &["0.3"]));
         assert!(!agree(&["a", "a"], &["a"]));
         assert!(!agree(&["a b"], &["a"]));

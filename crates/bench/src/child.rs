@@ -6,7 +6,10 @@ use std::thread::{self, JoinHandle};
 
 use anyhow::{Context, Result, bail};
 
-use crate::trial::{Input, Reader, Trial};
+use crate::reader::Reader;
+use crate::trial::Trial;
+
+pub(crate) const PEERS_SCRIPT: &str = include_str!("contenders/peers.py");
 
 /// A process that is spoken to in lines. It ends when its input closes, so it cannot outlive its parent.
 pub(crate) struct Child {
@@ -18,9 +21,7 @@ pub(crate) struct Child {
 impl Child {
     pub(crate) fn trial(trial: &Trial) -> Result<Self> {
         let mut child = match &trial.reader {
-            Reader::Peer { python, .. } => {
-                Self::spawn(Command::new(python).args(["-c", include_str!("contenders/peers.py")]))
-            }
+            Reader::Peer { python, .. } => Self::spawn(Command::new(python).args(["-c", PEERS_SCRIPT, "trial"])),
             _ => Self::spawn(Command::new(std::env::current_exe()?).arg("trial")),
         }?;
         child.say(&serde_json::to_string(trial)?)?;
@@ -28,20 +29,7 @@ impl Child {
         Ok(child)
     }
 
-    /// Leaves the machine about `bytes` of memory until this is dropped.
-    pub(crate) fn balloon(bytes: u64, input: &Input) -> Result<Self> {
-        eprintln!("taking away all memory but {} MB", bytes / 1_000_000);
-        let arguments = ["balloon".into(), bytes.to_string(), serde_json::to_string(input)?];
-        Self::spawn(Command::new(std::env::current_exe()?).args(arguments))
-    }
-
-    /// Has a balloon correct its size. Returns the memory that it measures as left.
-    pub(crate) fn correct(&mut self) -> Result<u64> {
-        let left = self.say("correct").and_then(|()| self.hear());
-        Ok(left.context("the balloon failed, so no figure under it holds")?.trim().parse()?)
-    }
-
-    fn spawn(command: &mut Command) -> Result<Self> {
+    pub(crate) fn spawn(command: &mut Command) -> Result<Self> {
         let piped = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut process = piped.env("RUST_BACKTRACE", "0").spawn()?;
         let (output, mut errors) = process.stdout.take().zip(process.stderr.take()).context("no pipes")?;

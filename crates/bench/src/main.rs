@@ -2,15 +2,23 @@
 
 mod answer;
 mod balloon;
+mod bench;
 mod cases;
 mod child;
 mod contenders;
 mod data;
+mod input;
+mod mix;
+mod packed;
 mod page_cache;
+mod peers;
 mod process;
+mod reader;
 mod report;
 mod rounds;
+mod search;
 mod series;
+mod settings;
 mod soak;
 mod trial;
 
@@ -25,7 +33,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 #[derive(Parser)]
 enum Command {
     /// Time Ringscan against its rivals, each in its own process, interleaved
-    Run(cases::Settings),
+    Run(settings::Settings),
     /// Run mixed queries, cancellations and injected faults, and watch for wrong answers, hangs and leaks
     Soak(soak::Settings),
     /// Write a small file of events
@@ -46,5 +54,9 @@ fn main() -> ExitCode {
             serde_json::from_str(&input).map_err(Into::into).and_then(|input| balloon::hold(left_bytes, &input))
         }
     };
-    result.inspect_err(|error| eprintln!("error: {error:#}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+    if let Err(error) = result {
+        eprintln!("error: {error:#}");
+        return ExitCode::FAILURE;
+    }
+    ExitCode::SUCCESS
 }

@@ -10,7 +10,7 @@ use anyhow::Result;
 use memmap2::Mmap;
 use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 
-use crate::trial::Input;
+use crate::input::Input;
 
 const PAGE_BYTES: usize = 4096;
 

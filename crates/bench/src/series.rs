@@ -8,18 +8,34 @@ use crate::trial::Figures;
 pub(crate) struct Series {
     pub(crate) name: String,
     pub(crate) rounds: Vec<Figures>,
+    /// The seconds that each query of a mix took, in all the rounds.
+    pub(crate) latencies: Vec<f64>,
+    #[serde(skip)]
+    pub(crate) left_out: Option<LeftOut>,
     /// From the last round, if it was traced.
     #[serde(skip)]
     pub(crate) trace: Vec<(f64, f64)>,
 }
 
+/// Why an optional contender did not finish the rounds.
+#[derive(Debug, Clone)]
+pub(crate) enum LeftOut {
+    Failed(String),
+    Disagreed(String),
+}
+
 impl Series {
     pub(crate) fn new(name: &str) -> Self {
-        Self { name: name.into(), rounds: Vec::new(), trace: Vec::new() }
+        Self { name: name.into(), rounds: Vec::new(), latencies: Vec::new(), left_out: None, trace: Vec::new() }
     }
 
+    /// One value for each round. A round has too few queries for a percentile, so that has one value for them all.
     pub(crate) fn values(&self, figure: &str) -> Vec<f64> {
-        self.rounds.iter().filter_map(|figures| figures.get(figure).copied()).collect()
+        match figure {
+            "p50 s" if !self.latencies.is_empty() => vec![percentile(self.latencies.clone(), 50)],
+            "p95 s" if !self.latencies.is_empty() => vec![percentile(self.latencies.clone(), 95)],
+            _ => self.rounds.iter().filter_map(|figures| figures.get(figure).copied()).collect(),
+        }
     }
 
     pub(crate) fn median(&self, figure: &str) -> f64 {
@@ -44,15 +60,15 @@ impl Series {
     }
 }
 
-/// The one with the least median of `figure`, and its place.
-pub(crate) fn least<'a>(series: &'a [Series], figure: &str) -> (usize, &'a Series) {
-    let at =
-        (0..series.len()).min_by(|&one, &other| series[one].median(figure).total_cmp(&series[other].median(figure)));
-    (at.unwrap_or(0), &series[at.unwrap_or(0)])
+/// The one with the least median time. There must be at least one.
+pub(crate) fn fastest(series: &[Series]) -> &Series {
+    series.iter().min_by(|one, other| one.median("seconds").total_cmp(&other.median("seconds"))).unwrap_or(&series[0])
 }
 
-pub(crate) fn fastest(series: &[Series]) -> &Series {
-    least(series, "seconds").1
+/// NaN if there are no values, or if any is NaN.
+pub(crate) fn geometric_mean(values: impl IntoIterator<Item = f64>) -> f64 {
+    let logarithms: Vec<_> = values.into_iter().map(f64::ln).collect();
+    (logarithms.iter().sum::<f64>() / logarithms.len() as f64).exp()
 }
 
 /// Interpolated between the two nearest values. NaN if there are none.
@@ -66,6 +82,12 @@ pub(crate) fn percentile(mut values: Vec<f64>, rank: u8) -> f64 {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_geometric_mean_needs_every_value() {
+        assert!((geometric_mean([0.5, 8.0]) - 2.0).abs() < 1e-12);
+        assert!(geometric_mean([1.0, f64::NAN]).is_nan() && geometric_mean([]).is_nan());
+    }
 
     #[test]
     fn percentiles_interpolate() {

@@ -1,6 +1,10 @@
 //! Mixed queries, cancellations and faults on one engine, for as long as asked.
+//!
+//! The pool is too small for the data, so the cache packs. Half the queries also have packed copies, which are being
+//! written, damaged and deleted all the while.
 
 use std::fs;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -11,7 +15,7 @@ use clap::Args;
 
 use rand::prelude::*;
 use ringscan::internal::{Fault, Hooks};
-use ringscan::{Engine, ErrorKind, IoBackend};
+use ringscan::{Engine, ErrorKind, IoBackend, PackOptions, Table};
 use ringscan_sql::Session;
 use tokio::runtime::Runtime;
 use tokio::task::JoinSet;
@@ -64,6 +68,8 @@ struct Outcomes {
     right: AtomicU64,
     cancelled: AtomicU64,
     injected_errors: AtomicU64,
+    packed_files: AtomicU64,
+    spoiled_copies: AtomicU64,
 }
 
 pub(crate) fn run(settings: &Settings) -> Result<()> {
@@ -86,16 +92,21 @@ pub(crate) fn run(settings: &Settings) -> Result<()> {
         (Dataset::Batched { files: 2, rows, lz4: true }, &EVENT_QUERIES),
         (Dataset::Grid { files: 20, batches: rows / 3000 + 1, rows: 100, columns: 4 }, &GRID_QUERIES),
     ];
-    let (mut questions, mut files) = (Vec::new(), Vec::new());
+    let (mut questions, mut files, mut packed_tables) = (Vec::new(), Vec::new(), Vec::new());
+    let copies = root.join("copies");
     for (dataset, queries) in datasets {
-        let (input, session) =
-            (dataset.prepare(&root)?, Session::builder(&engine).with_concurrent_queries_max(6).build()?);
-        session.register("t", engine.table(input.tables[0].path.as_ref().context("no folder")?));
+        let input = dataset.prepare(&root)?;
         files.extend(input.files().cloned());
+        let table = engine.table(input.tables[0].path.as_ref().context("no folder")?);
+        packed_tables.push(table.clone().with_index_dir(&copies));
         let reference = runtime.block_on(datafusion_reader(&input))?;
-        for &sql in queries {
-            let expected = runtime.block_on(reference.answer(sql))?;
-            questions.push(Question { session: session.clone(), sql, expected });
+        for table in [table.clone(), table.with_index_dir(&copies)] {
+            let session = Session::builder(&engine).with_concurrent_queries_max(6).build()?;
+            session.register("t", table);
+            for &sql in queries {
+                let expected = runtime.block_on(reference.answer(sql))?;
+                questions.push(Question { session: session.clone(), sql, expected });
+            }
         }
     }
 
@@ -104,6 +115,7 @@ pub(crate) fn run(settings: &Settings) -> Result<()> {
     let samples = runtime.block_on(async {
         let mut clients: JoinSet<_> =
             (0..CLIENTS).map(|seed| client(seed, questions.clone(), outcomes.clone(), end)).collect();
+        clients.spawn(packer(packed_tables, copies, outcomes.clone(), end));
         let (mut rng, mut samples) = (StdRng::seed_from_u64(CLIENTS), Vec::new());
         while !clients.is_empty() {
             sleep(Duration::from_millis(250)).await;
@@ -118,7 +130,7 @@ pub(crate) fn run(settings: &Settings) -> Result<()> {
         }
         anyhow::Ok(samples)
     })?;
-    println!("{outcomes:?}");
+    println!("{outcomes:?}\n{}", engine.stats());
     ensure!(outcomes.right.load(Relaxed) > 0, "no query finished");
     check_flat(&samples)?;
     check_idle(&engine)
@@ -143,6 +155,38 @@ async fn client(seed: u64, questions: Arc<[Question]>, outcomes: Arc<Outcomes>, 
         outcome.fetch_add(1, Relaxed);
     }
     Ok(())
+}
+
+/// Packs the tables again and again, and spoils a copy after each time.
+async fn packer(tables: Vec<Table>, copies: PathBuf, outcomes: Arc<Outcomes>, end: Instant) -> Result<()> {
+    let mut rng = StdRng::seed_from_u64(CLIENTS + 1);
+    while Instant::now() < end {
+        let patience = if rng.random_bool(0.2) { Duration::from_micros(rng.random_range(0..200_000)) } else { HANG };
+        match timeout(patience, tables[rng.random_range(0..tables.len())].pack(&PackOptions::new())).await {
+            Err(_) if patience == HANG => bail!("packing hung"),
+            Ok(Ok(report)) => _ = outcomes.packed_files.fetch_add(report.packed_files as u64, Relaxed),
+            Ok(Err(error)) if !is_injected(&error) => return Err(error).context("packing"),
+            _ => {}
+        }
+        if spoil_one(&copies, &mut rng).is_some() {
+            outcomes.spoiled_copies.fetch_add(1, Relaxed);
+        }
+        sleep(Duration::from_millis(200)).await;
+    }
+    Ok(())
+}
+
+/// Deletes a copy, cuts it or overwrites one of its bytes. `None` if there was none.
+fn spoil_one(copies: &Path, rng: &mut StdRng) -> Option<()> {
+    let paths = fs::read_dir(copies).ok()?.flatten().map(|entry| entry.path());
+    let path = paths.filter(|path| path.extension().is_some_and(|extension| extension == "packed")).choose(rng)?;
+    let copy = fs::File::options().write(true).open(&path).ok()?;
+    let place = rng.random_range(0..=copy.metadata().ok()?.len());
+    match rng.random_range(0..4) {
+        0 => fs::remove_file(path).ok(),
+        1 => copy.set_len(place).ok(),
+        _ => copy.write_all_at(&[rng.random()], place).ok(),
+    }
 }
 
 fn is_injected(error: &ringscan::Error) -> bool {

@@ -4,16 +4,18 @@
 //! line that it reads, it does the work once and prints a [`Measurement`].
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
 use std::ops::Range;
-use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
 use crate::answer::Answer;
-use crate::contenders::{Mmap, Ours, PortStep, RingOptions};
+use crate::input::Input;
+use crate::reader::Reader;
 
 pub(crate) type Figures = BTreeMap<String, f64>;
+
+/// A reader that is set up. Each call does the work once.
+pub(crate) type Runner<'a> = Box<dyn FnMut() -> anyhow::Result<Measurement> + 'a>;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Trial {
@@ -25,63 +27,34 @@ pub(crate) struct Trial {
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct Input {
-    pub(crate) tables: Vec<Table>,
-    /// The size of the columns that the work needs, or zero if that is not known.
-    pub(crate) bytes: u64,
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct Table {
-    pub(crate) name: String,
-    /// What the files were listed from, if they were.
-    pub(crate) path: Option<PathBuf>,
-    pub(crate) files: Vec<PathBuf>,
-}
-
-impl Input {
-    pub(crate) fn files(&self) -> impl Iterator<Item = &PathBuf> {
-        self.tables.iter().flat_map(|table| &table.files)
-    }
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) enum Reader {
-    Ringscan(Ours),
-    /// DataFusion over arrays that point into mapped files.
-    Mmap(Mmap),
-    /// Ringscan behind Flight SQL. It does no work itself, and measures from the end of its last run.
-    Server(Ours, SocketAddr),
-    /// A client of that server.
-    Client(SocketAddr),
-    FirstPort(PortStep),
-    /// DataFusion's own Arrow reader.
-    DataFusion,
-    /// Run by `peers.py`.
-    Peer {
-        python: PathBuf,
-        name: String,
-    },
-    /// The disk's limit: reads with nothing else.
-    BareRing(RingOptions),
-    /// The same reads, by `fio`.
-    Fio {
-        depth: usize,
-    },
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) enum Work {
     /// A query, run by this many clients at once.
     Sql(String, usize),
+    /// For a peer: a query in its own dialect, whose answer has to be that of `sql`.
+    Translated { sql: String, translation: String },
+    /// These queries, one after another.
+    InTurn(Vec<String>),
     /// These columns, or all if there are none, with no SQL.
     Scan(Vec<String>),
+    /// Packed copies and indexes of all the files, into a folder that is emptied first.
+    Pack,
     /// The sessions that start, buffer and exit, in that order.
     Pattern,
-    /// Short and long time ranges, from these clients, with at most so many queries running.
-    Mix { clients: Range<u64>, queries_each: usize, running_max: usize },
+    /// Several queries over short and long time ranges, from these clients, with at most so many queries running.
+    Mix { clients: Range<u64>, queries_each: usize, running_max: usize, seed: u64 },
     /// Cold scans of 8 MiB beside this many scans that never rest.
     ShortScans { beside: usize },
+}
+
+impl Work {
+    /// The same work, with any random choices drawn from `seed`.
+    pub(crate) fn with_seed(&self, seed: u64) -> Self {
+        let mut work = self.clone();
+        if let Self::Mix { seed: its_seed, .. } = &mut work {
+            *its_seed = seed;
+        }
+        work
+    }
 }
 
 /// What the measurement covers.
@@ -98,8 +71,8 @@ pub(crate) enum Start {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Measurement {
-    /// By question. All contenders that answer one must agree.
-    pub(crate) answers: BTreeMap<String, Answer>,
+    /// Each with its question. All contenders that answer one must agree.
+    pub(crate) answers: Vec<(String, Answer)>,
     pub(crate) figures: Figures,
     /// The seconds that each query of a mix took.
     pub(crate) latencies: Vec<f64>,
@@ -108,7 +81,12 @@ pub(crate) struct Measurement {
 }
 
 impl Measurement {
-    pub(crate) fn of(answer: Answer) -> Self {
-        Self { answers: [(String::new(), answer)].into(), ..Self::default() }
+    pub(crate) fn of(question: &str, answer: Answer) -> Self {
+        Self { answers: vec![(question.into(), answer)], ..Self::default() }
+    }
+
+    /// For work with no SQL, whose answer is a number.
+    pub(crate) fn of_count(count: usize) -> Self {
+        Self::of("the count", Answer::count(count))
     }
 }

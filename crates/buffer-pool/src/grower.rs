@@ -2,11 +2,14 @@
 //!
 //! First touch can be slower than the disk, and takes a core from the queries. So while the pool is in
 //! use and nothing suggests that a larger cache would be hit, the thread mostly sleeps.
+//!
+//! The same thread repairs what a fork does. While a child is alive, the kernel splits each transparent huge page
+//! that the parent writes to, and direct reads into the pieces are several times slower.
 
-use std::io;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Instant;
+use std::{io, mem};
 
 use crate::sync::{Condvar, Mutex};
 use crate::{HUGE_PAGE_BYTES, Pool};
@@ -27,6 +30,7 @@ pub enum Pace {
 #[derive(Debug)]
 pub struct Grower {
     shared: Arc<Shared>,
+    pool: Pool,
     thread: Option<JoinHandle<()>>,
 }
 
@@ -40,6 +44,8 @@ struct Shared {
 struct Orders {
     gentle_bytes: usize,
     full_bytes: usize,
+    /// The address that a pass to restore huge pages has reached, while one is under way.
+    restore_from: Option<usize>,
     stop: bool,
 }
 
@@ -47,9 +53,9 @@ impl Grower {
     /// Starts the thread, which sleeps until memory is wanted.
     pub fn spawn(pool: Pool) -> io::Result<Self> {
         let shared = Arc::new(Shared::default());
-        let theirs = Arc::clone(&shared);
-        let thread = thread::Builder::new().name("ringscan-grow".into()).spawn(move || run(&pool, &theirs))?;
-        Ok(Self { shared, thread: Some(thread) })
+        let (theirs, their_pool) = (Arc::clone(&shared), pool.clone());
+        let thread = thread::Builder::new().name("ringscan-grow".into()).spawn(move || run(&their_pool, &theirs))?;
+        Ok(Self { shared, pool, thread: Some(thread) })
     }
 
     /// Asks for `bytes` more than has been asked for so far, as far as the budget allows.
@@ -67,10 +73,23 @@ impl Grower {
             self.shared.changed.notify_one();
         }
     }
+
+    /// Has the thread make whole again the huge pages that a fork has split. Call it whenever the pool is seen to
+    /// have small pages. It does nothing in a process that has not forked.
+    pub fn restore_huge_pages(&self) {
+        if !self.pool.is_inherited() && self.pool.may_have_split_pages() {
+            self.shared.orders.lock().restore_from.get_or_insert(0);
+            self.shared.changed.notify_one();
+        }
+    }
 }
 
 impl Drop for Grower {
     fn drop(&mut self) {
+        if self.pool.is_inherited() {
+            // The thread stayed in the parent, perhaps with the lock held. Its handle may now name another thread.
+            return mem::forget(self.thread.take());
+        }
         self.shared.orders.lock().stop = true;
         self.shared.changed.notify_one();
         if let Some(thread) = self.thread.take() {
@@ -83,11 +102,17 @@ fn run(pool: &Pool, shared: &Shared) {
     let (mut frames_taken, mut last_use) = (0, Instant::now());
     loop {
         let mut orders = shared.orders.lock();
-        while !orders.stop && orders.gentle_bytes == 0 && orders.full_bytes == 0 {
-            shared.changed.wait(&mut orders);
+        while !orders.stop && orders.gentle_bytes == 0 && orders.full_bytes == 0 && orders.restore_from.is_none() {
+            orders = shared.changed.wait(orders);
         }
         if orders.stop {
             return;
+        }
+        if let Some(from) = orders.restore_from.filter(|_| orders.full_bytes == 0) {
+            drop(orders);
+            let next = pool.restore_huge_page(from);
+            shared.orders.lock().restore_from = next;
+            continue;
         }
         let order = if orders.full_bytes > 0 { &mut orders.full_bytes } else { &mut orders.gentle_bytes };
         *order = order.saturating_sub(HUGE_PAGE_BYTES);
@@ -97,7 +122,7 @@ fn run(pool: &Pool, shared: &Shared) {
         let grown = pool.grow(HUGE_PAGE_BYTES).unwrap_or(false);
         let rest = started.elapsed() * REST_PER_WORK;
         let taken = pool.stats().frames_taken;
-        if std::mem::replace(&mut frames_taken, taken) != taken {
+        if mem::replace(&mut frames_taken, taken) != taken {
             last_use = Instant::now();
         }
 
@@ -105,7 +130,7 @@ fn run(pool: &Pool, shared: &Shared) {
         if !grown {
             (orders.gentle_bytes, orders.full_bytes) = (0, 0);
         } else if !orders.stop && orders.full_bytes == 0 && last_use.elapsed().as_millis() < 100 {
-            shared.changed.wait_for(&mut orders, rest);
+            drop(shared.changed.wait_for(orders, rest));
         }
     }
 }

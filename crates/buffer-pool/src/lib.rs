@@ -12,12 +12,14 @@ mod frame;
 mod grower;
 pub mod limits;
 mod pool;
+mod priority;
 mod region;
 pub mod sync;
 
 pub use frame::Frame;
 pub use grower::{Grower, Pace};
 pub use pool::{Charge, Pool, PoolStats};
+pub use priority::lower_thread_priority;
 pub use region::PageReport;
 
 /// Frames start at, and are sized in, multiples of this. It satisfies `O_DIRECT` on 4Kn disks.

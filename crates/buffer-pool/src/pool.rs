@@ -12,15 +12,16 @@
 //! is never blocked by fragmentation: free pages are released in one place and populated in another.
 #![allow(unsafe_code)]
 
+use std::collections::BTreeSet;
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
 use crate::extents::Extents;
-use crate::region::{self, PageReport, Region};
+use crate::region::{self, Backing, PageReport, Region};
 use crate::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use crate::sync::{Mutex, MutexGuard};
-use crate::{FRAME_ALIGN_BYTES, Frame, HUGE_PAGE_BYTES};
+use crate::{FRAME_ALIGN_BYTES, Frame, HUGE_PAGE_BYTES, fork, limits};
 
 const REGION_BYTES_MAX: usize = 1 << 30;
 
@@ -34,7 +35,9 @@ struct Shared {
     budget_bytes: AtomicUsize,
     charged_bytes: AtomicUsize,
     huge_pages: bool,
+    transparent_page_bytes: usize,
     generation: u64,
+    since_start: fork::Watch,
 }
 
 #[derive(Debug, Default)]
@@ -42,11 +45,20 @@ struct Books {
     regions: Vec<Region>,
     cold: Extents,
     warm: Extents,
+    /// The start of each stretch of [`HUGE_PAGE_BYTES`] that is warm or in frames.
+    populated: BTreeSet<usize>,
     resident_bytes: usize,
     frame_bytes: usize,
     frames_taken: u64,
     /// Reserved huge pages could be mapped but not faulted in, as under a cgroup's limit on them.
     reserve_failed: bool,
+}
+
+impl Books {
+    fn add_warm_pages(&mut self, pages: Range<usize>) {
+        self.populated.extend(pages.clone().step_by(HUGE_PAGE_BYTES));
+        self.warm.insert(pages);
+    }
 }
 
 /// The pool's figures at one moment.
@@ -84,13 +96,15 @@ impl Pool {
             budget_bytes: AtomicUsize::new(budget_bytes),
             charged_bytes: AtomicUsize::new(0),
             huge_pages,
-            generation: crate::fork::generation(),
+            transparent_page_bytes: limits::transparent_page_bytes(),
+            generation: fork::generation(),
+            since_start: fork::Watch::start(),
         }))
     }
 
     /// Whether this process is a fork of the one that made the pool. Its locks may then be held for ever.
     pub fn is_inherited(&self) -> bool {
-        self.0.generation != crate::fork::generation()
+        self.0.generation != fork::generation()
     }
 
     /// A frame out of memory that is already resident, if the budget allows one.
@@ -160,10 +174,43 @@ impl Pool {
         }
     }
 
-    /// Asks the kernel which page sizes back the pool. This walks the process's page tables.
+    /// Asks the kernel which page sizes back the pool. Any thread may call this.
+    ///
+    /// It walks the process's page tables, so keep it off the path of a read. The pool is not locked during the walk.
     pub fn page_report(&self) -> PageReport {
         let regions: Vec<_> = self.0.books.lock().regions.iter().map(Region::usable).collect();
         PageReport::of(&regions)
+    }
+
+    /// Whether the pool asks for huge pages.
+    pub fn wants_huge_pages(&self) -> bool {
+        self.0.huge_pages
+    }
+
+    /// Whether a fork may have split transparent huge pages that the host would let the pool have again.
+    pub(crate) fn may_have_split_pages(&self) -> bool {
+        self.0.huge_pages && self.0.since_start.saw_fork() && limits::are_transparent_pages_allowed()
+    }
+
+    /// Makes the first resident huge page at or after the address `from` whole again, if it was split. Returns the
+    /// address to go on from, or `None` if there is no more to do or the kernel cannot do it.
+    pub(crate) fn restore_huge_page(&self, from: usize) -> Option<usize> {
+        let (books, page_bytes) = (self.0.books.lock(), self.0.transparent_page_bytes);
+        let start = books.populated.range(from..).next()? / page_bytes * page_bytes;
+        let page = start..start + page_bytes;
+        // Collapsing a page that is partly cold would fault in memory that the books do not count.
+        let is_resident = books.populated.range(page.clone()).count() == page_bytes / HUGE_PAGE_BYTES;
+        let is_reserved = books.regions.iter().any(|region| region.has_reserved_pages_in(&page));
+        drop(books);
+        if is_resident
+            && !is_reserved
+            && let Err(error) = region::collapse(&page)
+            // A page that is being read into gives EAGAIN, and is left for the next pass.
+            && error.raw_os_error() != Some(libc::EAGAIN)
+        {
+            return None;
+        }
+        Some(page.end)
     }
 
     pub(crate) fn give_back(&self, extent: Range<usize>) {
@@ -209,7 +256,12 @@ impl Pool {
             }
             let unmapped = self.budget_bytes().saturating_sub(books.resident_bytes);
             let len_max = unmapped.min(REGION_BYTES_MAX).next_multiple_of(HUGE_PAGE_BYTES).max(bytes);
-            let region = Region::map(bytes, len_max, self.0.huge_pages, !books.reserve_failed)?;
+            let backing = Backing {
+                huge_pages: self.0.huge_pages,
+                may_reserve: !books.reserve_failed,
+                align_bytes: self.0.transparent_page_bytes,
+            };
+            let region = Region::map(bytes, len_max, backing)?;
             books.cold.insert(region.usable());
             books.regions.push(region);
         };
@@ -229,7 +281,7 @@ impl Pool {
             books.cold.insert(pages);
             return Err(error);
         }
-        books.warm.insert(pages);
+        books.add_warm_pages(pages);
         Ok(Some(books))
     }
 
@@ -241,6 +293,9 @@ impl Pool {
                 return;
             };
             books.resident_bytes -= pages.len();
+            for start in pages.clone().step_by(HUGE_PAGE_BYTES) {
+                books.populated.remove(&start);
+            }
             drop(books);
 
             // SAFETY: the pages came from the warm list, so they are mapped and in no frame.
@@ -249,7 +304,7 @@ impl Pool {
             if released.is_err() {
                 // Before Linux 5.18, reserved huge pages cannot be released. They stay useful.
                 books.resident_bytes += pages.len();
-                books.warm.insert(pages);
+                books.add_warm_pages(pages);
                 return;
             }
             books.cold.insert(pages);
@@ -335,6 +390,16 @@ mod tests {
         assert_eq!(pool.stats().resident_bytes, 12 * MIB);
         drop(frame);
         assert_eq!(pool.stats().resident_bytes, 4 * MIB);
+    }
+
+    #[test]
+    fn restoring_huge_pages_passes_over_released_ones() {
+        let pool = Pool::new(16 * MIB, true);
+        let (kept, released) = (pool.take_new(2 * MIB).unwrap().unwrap(), pool.take_new(8 * MIB).unwrap());
+        drop(released);
+        pool.resize(2 * MIB);
+        assert_eq!(pool.restore_huge_page(kept.start().addr() + pool.0.transparent_page_bytes), None);
+        assert_eq!(pool.0.books.lock().populated, [kept.start().addr()].into());
     }
 
     #[test]

@@ -33,7 +33,7 @@ pub(crate) fn run(arguments: &CatArguments) -> Result<()> {
 }
 
 /// Splits at commas outside double quotes. Text that is a column's name as it stands is left alone.
-fn split_names(list: &str, schema: &Schema) -> Vec<String> {
+pub(crate) fn split_names(list: &str, schema: &Schema) -> Vec<String> {
     let is_column = |name: &str| schema.fields().find(name).is_some();
     if is_column(list) {
         return vec![list.into()];

@@ -4,9 +4,11 @@
 mod arguments;
 mod cat;
 mod doctor;
+mod escape;
 mod index;
 mod inspect;
 mod output;
+mod pack;
 mod progress;
 mod runner;
 mod serve;
@@ -59,6 +61,7 @@ fn run(command: &Command) -> Result<()> {
         Command::Cat(arguments) => cat::run(arguments),
         Command::Inspect(arguments) => inspect::run(arguments),
         Command::Index(arguments) => index::run(arguments),
+        Command::Pack(arguments) => pack::run(arguments),
         Command::Stage(arguments) => stage::run(arguments),
         Command::Serve(arguments) => serve::serve(arguments),
         Command::Worker(arguments) => serve::work(arguments),
@@ -82,17 +85,24 @@ fn hush_cancelled_tasks() {
     }));
 }
 
+/// An error and its causes. They end with an error of the engine, whose message includes its own cause.
+fn causes(error: &anyhow::Error) -> impl Iterator<Item = &(dyn std::error::Error + 'static)> {
+    let engine_at = error.chain().position(|cause| cause.is::<ringscan::Error>());
+    error.chain().take(engine_at.map_or(usize::MAX, |at| at + 1))
+}
+
 /// The reader has all that it wants, as with `| head`.
 fn is_broken_pipe(error: &anyhow::Error) -> bool {
-    error
-        .chain()
+    causes(error)
         .filter_map(|cause| cause.downcast_ref::<io::Error>())
         .any(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }
 
 fn report(error: &anyhow::Error) {
     let place = error.downcast_ref::<sql::Place>().map(|place| format!("{place}: ")).unwrap_or_default();
-    let message =
-        error.downcast_ref().map_or_else(|| format!("{error:#}"), |it| place + &ringscan_sql::error_message(it));
-    let _ = writeln!(io::stderr(), "error: {}", output::printable(&message, true));
+    let message = match error.downcast_ref() {
+        Some(sql_error) => place + &ringscan_sql::error_message(sql_error),
+        None => causes(error).map(ToString::to_string).collect::<Vec<_>>().join(": "),
+    };
+    let _ = writeln!(io::stderr(), "error: {}", escape::printable(&message, true));
 }

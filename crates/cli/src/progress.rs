@@ -1,8 +1,8 @@
 //! A line on stderr that shows long work going on. It appears only on a terminal.
 
 use std::io::{self, IsTerminal};
-use std::sync::OnceLock;
 use std::sync::mpsc::{self, RecvTimeoutError::Timeout};
+use std::sync::{Mutex, OnceLock, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -14,6 +14,13 @@ const QUIET: Duration = Duration::from_millis(400);
 const TICK: Duration = Duration::from_millis(100);
 
 static STAGE: OnceLock<Stage> = OnceLock::new();
+
+/// The files that are done, and the number of all. It is `None` for work that does not count them.
+static FILES: Mutex<Option<(usize, usize)>> = Mutex::new(None);
+
+pub(crate) fn count_files(done: usize, total: usize) {
+    *FILES.lock().unwrap_or_else(PoisonError::into_inner) = Some((done, total));
+}
 
 /// Has every line show what the process's stage downloads.
 pub(crate) fn watch(stage: Stage) {
@@ -45,6 +52,8 @@ impl Progress {
                     (read + cached) / seconds
                 );
                 let text = if downloaded > 0.0 { format!("{text}, {downloaded:.2} GB downloaded") } else { text };
+                let files = *FILES.lock().unwrap_or_else(PoisonError::into_inner);
+                let text = files.map(|(done, total)| format!("{done} of {total} files, ")).unwrap_or_default() + &text;
                 let line = line.get_or_insert_with(ProgressBar::new_spinner);
                 line.set_message(text);
                 line.tick();

@@ -6,13 +6,13 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use metrics_exporter_prometheus::PrometheusBuilder;
 use ringscan::internal::limits;
-use ringscan::{Engine, MemoryGrowth};
+use ringscan::{AutoPack, Engine, MemoryGrowth, Table};
 use ringscan_server::{Listener, Security, Server, Worker};
 use tokio::runtime::Builder;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::arguments::{ServeArguments, ServiceArguments, WorkerArguments};
-use crate::output::printable;
+use crate::escape::printable;
 
 const BUCKET_SECONDS: [f64; 10] = [0.001, 0.005, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 30.0, 120.0];
 /// Samples of histograms pile up between scrapes unless they are folded in.
@@ -21,19 +21,17 @@ const UPKEEP_PERIOD: Duration = Duration::from_secs(5);
 pub(crate) fn serve(arguments: &ServeArguments) -> Result<()> {
     let flags = &arguments.session;
     ensure!(!flags.tables.is_empty(), "a server needs at least one --table NAME=PATH");
-    run(&arguments.service, async |engine, security| {
+    run(&arguments.service, async |engine, security, packing| {
         let queries_max = arguments.max_queries.map_or_else(limits::cores, usize::from);
         let limited = |it: ringscan_sql::SessionBuilder| {
             it.with_concurrent_queries_max(queries_max).with_waiting_queries_max(arguments.max_waiting)
         };
         let (session, mut schemas) = (flags.session(engine, security, limited)?, Vec::new());
         for (name, path) in &flags.tables {
-            let snapshot = flags
-                .table(engine, Some(name), path)
-                .snapshot()
-                .await
-                .with_context(|| format!("the table {name:?}"))?;
+            let table = flags.table(engine, Some(name), path);
+            let snapshot = table.snapshot().await.with_context(|| format!("the table {name:?}"))?;
             schemas.push(snapshot.schema().clone());
+            packing.iter().for_each(|packing| packing.watch(&table));
         }
         flags.casts.check(&schemas)?;
         let server = Server::new(&session).with_statement_bytes_max(arguments.max_statement_size);
@@ -42,15 +40,23 @@ pub(crate) fn serve(arguments: &ServeArguments) -> Result<()> {
 }
 
 pub(crate) fn work(arguments: &WorkerArguments) -> Result<()> {
-    run(&arguments.service, async |engine, security| {
+    run(&arguments.service, async |engine, security, packing| {
         let worker = arguments.roots.iter().fold(Worker::new(engine), Worker::with_root);
         let worker = arguments.index_dir.iter().fold(worker, Worker::with_index_dir);
         let worker = arguments.query_memory.into_iter().fold(worker, Worker::with_query_memory_bytes);
-        Ok(worker.bind(arguments.listen, security).await?)
+        let listener = worker.bind(arguments.listen, security).await?;
+        for root in &arguments.roots {
+            let table = arguments.index_dir.iter().fold(engine.table(root), Table::with_index_dir);
+            packing.iter().for_each(|packing| packing.watch_staged(&table));
+        }
+        Ok(listener)
     })
 }
 
-fn run(arguments: &ServiceArguments, bind: impl AsyncFnOnce(&Engine, &Security) -> Result<Listener>) -> Result<()> {
+fn run(
+    arguments: &ServiceArguments,
+    bind: impl AsyncFnOnce(&Engine, &Security, Option<&AutoPack>) -> Result<Listener>,
+) -> Result<()> {
     let (security, metrics) =
         (arguments.security()?, PrometheusBuilder::new().set_buckets(&BUCKET_SECONDS)?.install_recorder()?);
     let growth = if arguments.prefault { MemoryGrowth::AtStart } else { MemoryGrowth::OnDemand };
@@ -63,8 +69,9 @@ fn run(arguments: &ServiceArguments, bind: impl AsyncFnOnce(&Engine, &Security) 
                 metrics.run_upkeep();
             }
         });
+        let packing = arguments.start_packing(engine)?;
         let served = runtime.block_on(async {
-            let listener = bind(engine, &security).await?.with_metrics(move || page.render());
+            let listener = bind(engine, &security, packing.as_ref()).await?.with_metrics(move || page.render());
             let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
             let stats = engine.stats();
             for reason in stats.io_fallback_reason.iter().chain(&stats.buffered_reason) {

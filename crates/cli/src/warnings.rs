@@ -1,4 +1,4 @@
-//! Prints warnings about indexes and workers. `--stats` and `doctor` tell of the engine's fallbacks.
+//! Prints warnings about indexes, packed copies and workers. `--stats` and `doctor` tell of the engine's fallbacks.
 
 use std::fmt;
 use std::io::{self, Write};
@@ -7,7 +7,7 @@ use tracing::field::Field;
 use tracing::span::{Attributes, Id, Record};
 use tracing::{Event, Metadata, Subscriber};
 
-use crate::output::printable;
+use crate::escape::printable;
 
 struct Warnings;
 

@@ -1,8 +1,11 @@
 //! The engine's one error type.
 
+use std::panic::AssertUnwindSafe;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fmt, io};
+
+use arrow_schema::ArrowError;
 
 /// The result of anything that the engine does.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -39,9 +42,14 @@ pub enum ErrorKind {
     Forked,
     /// A fault in Ringscan. It fails only the query that met it.
     Internal,
+    /// The scan was ended through a [`CancelHandle`](crate::CancelHandle).
+    Cancelled,
 }
 
 /// Says what failed, in which file and column, and where it can, what to do.
+///
+/// If the operating system or an object store failed, [`source`](std::error::Error::source) is its [`io::Error`]. The
+/// message includes that cause already.
 #[derive(Clone)]
 pub struct Error(Arc<Details>);
 
@@ -51,11 +59,12 @@ struct Details {
     path: Option<PathBuf>,
     column: Option<String>,
     message: String,
+    source: Option<Arc<AssertUnwindSafe<io::Error>>>,
 }
 
 impl Error {
     pub(crate) fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
-        Self(Arc::new(Details { kind, path: None, column: None, message: message.to_string() }))
+        Self(Arc::new(Details { kind, path: None, column: None, message: message.to_string(), source: None }))
     }
 
     pub(crate) fn invalid(message: impl fmt::Display) -> Self {
@@ -66,12 +75,24 @@ impl Error {
         Self::new(ErrorKind::Internal, format_args!("internal error, please report it: {message}"))
     }
 
-    pub(crate) fn io(path: &Path, error: &io::Error) -> Self {
-        match error.kind() {
+    /// An invariant does not hold. A debug build stops here, and a release build fails the query.
+    #[track_caller]
+    pub(crate) fn broken(invariant: &str) -> Self {
+        debug_assert!(false, "{invariant}");
+        Self::internal(invariant)
+    }
+
+    pub(crate) fn io(path: &Path, cause: io::Error) -> Self {
+        let error = match cause.kind() {
             io::ErrorKind::NotFound => Self::new(ErrorKind::NotFound, "no such file or folder"),
-            _ => Self::new(ErrorKind::Io, error),
-        }
-        .in_file(path)
+            _ => Self::new(ErrorKind::Io, &cause),
+        };
+        error.in_file(path).with_source(cause)
+    }
+
+    pub(crate) fn with_source(mut self, cause: io::Error) -> Self {
+        Arc::make_mut(&mut self.0).source = Some(Arc::new(AssertUnwindSafe(cause)));
+        self
     }
 
     pub(crate) fn from_reader(error: &ringscan_ipc_reader::Error) -> Self {
@@ -82,6 +103,26 @@ impl Error {
         }
     }
 
+    /// `schema` is that of the columns which the kernel was given.
+    pub(crate) fn from_kernels(error: ringscan_kernels::Error, schema: &arrow_schema::Schema) -> Self {
+        match error {
+            ringscan_kernels::Error::Unsupported { column, reason } => {
+                let error = Self::invalid(format_args!("the filter cannot be used: {reason}"));
+                match column.and_then(|column| schema.fields().get(column)) {
+                    Some(field) => error.in_column(field.name()),
+                    None => error,
+                }
+            }
+            ringscan_kernels::Error::Packed(cause) => Self::from_unpacking(&cause),
+            ringscan_kernels::Error::Caller(cause) => cause.downcast().map_or_else(Self::internal, |own| *own),
+            other => Self::new(ErrorKind::Schema, other),
+        }
+    }
+
+    pub(crate) fn from_unpacking(cause: &ringscan_packing::Error) -> Self {
+        Self::new(ErrorKind::Damaged, format_args!("its packed copy does not fit the file ({cause}); delete the copy"))
+    }
+
     pub(crate) fn in_file(mut self, path: &Path) -> Self {
         Arc::make_mut(&mut self.0).path.get_or_insert_with(|| path.into());
         self
@@ -90,6 +131,11 @@ impl Error {
     pub(crate) fn in_column(mut self, name: impl Into<String>) -> Self {
         Arc::make_mut(&mut self.0).column.get_or_insert_with(|| name.into());
         self
+    }
+
+    /// Without the file and the column.
+    pub(crate) fn message(&self) -> &str {
+        &self.0.message
     }
 
     /// What sort of thing went wrong.
@@ -126,4 +172,14 @@ impl fmt::Debug for Error {
     }
 }
 
-impl std::error::Error for Error {}
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(&self.0.source.as_ref()?.0)
+    }
+}
+
+impl From<Error> for ArrowError {
+    fn from(error: Error) -> Self {
+        Self::ExternalError(Box::new(error))
+    }
+}

@@ -20,41 +20,42 @@
 //! | To | Use |
 //! | --- | --- |
 //! | Read record batches, blocking or as a `Stream` | [`Engine::scan`], [`Snapshot::scan`] |
+//! | Read only the rows that pass a filter | [`ScanOptions::with_filter`] |
 //! | Follow a folder or a list of files as it changes | [`Table`] |
 //! | Work a column at a time | [`Engine::prefetch`], [`Engine::materialize`] |
 //! | See what the engine is doing | [`Engine::stats`] |
-//! | Let SQL skip rows from its first query | [`Snapshot::build_index`] |
+//! | Let filters skip rows from the first query | [`Snapshot::build_index`] |
+//! | Read fewer bytes from disk | [`Table::pack`], [`Engine::auto_pack`] |
 //! | Run SQL | The `ringscan-sql` crate |
 //!
 //! Scans emit [`tracing`](https://docs.rs/tracing) spans, and counters, gauges and histograms through
 //! [`metrics`](https://docs.rs/metrics). In the child of a `fork`, make a new engine: the old one only gives errors.
 
-mod account;
-mod builder;
+mod api;
 mod cache;
-mod columnar;
-mod engine;
+mod chunk;
 mod error;
-mod files;
-mod load;
+mod filter;
+mod format;
+mod io;
 mod memory;
 mod runtime;
 mod scan;
 mod size;
-mod stats;
+mod store;
 mod table;
-mod telemetry;
+mod types;
 mod zones;
 
-pub use builder::{EngineBuilder, IoBackend, MemoryGrowth};
-pub use columnar::{BatchHandle, Materialized, Prefetch};
-pub use engine::Engine;
+pub use api::{
+    AutoPack, BatchHandle, Engine, EngineBuilder, IndexReport, IoBackend, Materialized, PackOptions, PackReport,
+    Prefetch, Stats,
+};
 pub use error::{Error, ErrorKind, Result};
-pub use runtime::Pending;
-pub use scan::{Batches, Column, Scan, ScanOptions, ScanStream};
-pub use stats::{PageSize, Stats, Usage};
+pub use memory::{MemoryGrowth, PageSize};
+pub use runtime::{Pending, Usage};
+pub use scan::{BatchReader, Batches, CancelHandle, Column, Predicate, Scan, ScanOptions, ScanStream, Value};
 pub use table::{Snapshot, SortKey, Source, Table};
-pub use zones::IndexReport;
 pub use {arrow_array, arrow_schema};
 
 /// Hooks for Ringscan's other crates and tests. Nothing here is stable.
@@ -63,9 +64,12 @@ pub mod internal {
     pub use ringscan_buffer_pool::{fork, limits, sync};
     pub use ringscan_uring_sched::{Fault, FaultHook};
 
-    pub use crate::builder::Hooks;
-    pub use crate::files::{LocalCopy, Object, Remote, as_url, list_objects};
-    pub use crate::scan::{ColumnZones, Sieve, ZoneTable};
+    pub use crate::api::Hooks;
+    pub use crate::filter::{ColumnZones, ScanFilter, ZoneTable};
+    pub use crate::format::packed::is_packed_directory;
+    pub use crate::io::{LocalCopy, Object, Remote, as_url, list_objects};
+    pub use crate::scan::Pushdown;
     pub use crate::size::{Size, parse_size};
-    pub use crate::table::{ColumnLayout, Layout, Survey, distinct_names};
+    pub use crate::table::{ColumnLayout, FileLayout, Layout, TableListing};
+    pub use crate::types::distinct_names;
 }

@@ -78,8 +78,8 @@ impl BatchHeader {
         let name = node.field.name();
         let listed = walk.nodes.next().ok_or_else(|| damaged!("a batch has no array for field {name:?}"))?;
         let len = count(listed.length())?;
-        let mut buffer_count = fixed_buffer_count(node.data_type());
-        match node.data_type() {
+        let mut buffer_count = fixed_buffer_count(node.stored_type());
+        match node.stored_type() {
             DataType::Utf8View | DataType::BinaryView => {
                 let data_buffers = walk.variadic_counts.next().and_then(|count| u32::try_from(count).ok());
                 buffer_count +=

@@ -9,7 +9,8 @@ use arrow_buffer::{Buffer, MutableBuffer};
 
 use crate::error::damaged;
 use crate::{
-    BatchHeader, Bookmark, Bytes, Column, Context, Cursor, Error, FileIndex, Need, Result, Segment, Unpacker, Writable,
+    BatchHeader, Bookmark, Bytes, Column, Context, Cursor, Decompressor, Error, FileIndex, Need, Result, Segment,
+    Writable,
 };
 
 /// Stands in for the engine's budget.
@@ -77,27 +78,30 @@ impl MemoryFile {
 }
 
 impl WindowReader<'_> {
-    /// Decodes some rows. The whole batch is unpacked, and anything less goes through cursors.
+    /// Decodes some rows. The whole batch is decompressed, and anything less goes through cursors.
     pub fn read(&mut self, column: &Column<'_>, rows: Range<u64>) -> Result<ArrayRef> {
         let dictionaries = self.file.dictionaries(column, self.header.position())?;
         let bookmarks = std::mem::take(&mut self.bookmarks);
         let context = Context { header: self.header, dictionaries: &dictionaries, bookmarks: &bookmarks };
-        let (mut unpacker, whole, bytes) = (Unpacker::default(), rows == (0..self.header.rows()), &self.file.bytes);
+        let (mut decompressor, whole, bytes) =
+            (Decompressor::default(), rows == (0..self.header.rows()), &self.file.bytes);
         let (array, tally) = column.decode(&context, rows)?.finish(|need| {
             self.asked_bytes += need.bytes.end - need.bytes.start;
-            match &need.packed {
+            match &need.compressed {
                 None => slice(bytes, &need.bytes).map(Bytes::Shared),
-                Some(packed) if whole => unpacker.serve((need, packed), &slice(bytes, &packed.stored())?, lend),
-                Some(packed) => self.stream(packed, &need.bytes),
+                Some(compressed) if whole => {
+                    decompressor.serve((need, compressed), &slice(bytes, &compressed.stored())?, lend)
+                }
+                Some(compressed) => self.stream(compressed, &need.bytes),
             }
         })?;
         self.bookmarks = tally.bookmarks;
         Ok(array)
     }
 
-    fn stream(&mut self, packed: &crate::Packed, bytes: &Range<u64>) -> Result<Bytes> {
-        let cursor = self.cursors.remove(&packed.stored()).filter(|cursor| cursor.can_reach(bytes.start));
-        let mut cursor = cursor.map_or_else(|| Cursor::new(packed.clone()), Ok)?;
+    fn stream(&mut self, compressed: &crate::CompressedBuffer, bytes: &Range<u64>) -> Result<Bytes> {
+        let cursor = self.cursors.remove(&compressed.stored()).filter(|cursor| cursor.can_reach(bytes.start));
+        let mut cursor = cursor.map_or_else(|| Cursor::new(compressed.clone()), Ok)?;
         let feed = |cursor: &mut Cursor| {
             let unfed = cursor.unfed();
             cursor.feed(slice(&self.file.bytes, &(unfed.start..unfed.end.min(unfed.start + self.feed_bytes)))?)
@@ -118,7 +122,7 @@ impl WindowReader<'_> {
             feed(&mut cursor)?;
         }
         self.decompressed_bytes += cursor.take_produced_bytes();
-        self.cursors.insert(packed.stored(), cursor);
+        self.cursors.insert(compressed.stored(), cursor);
         Ok(Bytes::Owned(memory, 0..len))
     }
 }

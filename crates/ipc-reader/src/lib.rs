@@ -6,9 +6,9 @@
 //! ([`Column::decode`]) both go in rounds: each [`Step`] says "I need these ranges" or "done". Arrays
 //! point at the memory that the caller lent.
 //!
-//! Every input is untrusted. The crate has no `unsafe`, and builds arrays only through arrow's
-//! validating constructors, after the checks that keep those from panicking.
-#![forbid(unsafe_code)]
+//! Every input is untrusted. Arrays are built through arrow's validating constructors, after the checks that
+//! keep those from panicking, or through `validate`, which makes the same checks with vector instructions and is
+//! the only module with `unsafe`.
 
 mod bytes;
 mod column;
@@ -23,10 +23,11 @@ pub mod limits;
 mod message;
 mod rounds;
 mod schema;
+mod validate;
 
 pub use bytes::{Bytes, Writable};
 pub use column::{Column, Context};
-pub use compression::{Cursor, Packed, Unpacker};
+pub use compression::{CompressedBuffer, Cursor, Decompressor};
 pub use error::{Error, Result};
 pub use header::BatchHeader;
 pub use index::{DictionaryVersion, FileIndex, Run, Segment};

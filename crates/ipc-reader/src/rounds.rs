@@ -8,15 +8,15 @@ use std::mem;
 use std::ops::Range;
 
 use crate::error::ensure;
-use crate::{Bookmark, Bytes, Packed, Result};
+use crate::{Bookmark, Bytes, CompressedBuffer, Result};
 
 /// One range that a decoder needs.
 #[derive(Debug, Clone)]
 pub struct Need {
-    /// A range of the file or, if `packed` is set, of that buffer's decompressed bytes. Never empty.
+    /// A range of the file or, if `compressed` is set, of that buffer's decompressed bytes. Never empty.
     pub bytes: Range<u64>,
     /// The compressed buffer that the range is in.
-    pub packed: Option<Packed>,
+    pub compressed: Option<CompressedBuffer>,
     /// The decoder expects to write to these bytes, and will copy them unless they are [`Bytes::Owned`].
     pub in_place: bool,
 }
@@ -108,16 +108,16 @@ pub(crate) struct Round {
 }
 
 impl Round {
-    pub(crate) fn ask(&mut self, need: Need) -> Slot {
-        if need.bytes.is_empty() {
+    pub(crate) fn ask(&mut self, bytes: Range<u64>, compressed: Option<CompressedBuffer>, in_place: bool) -> Slot {
+        if bytes.is_empty() {
             return Slot(None);
         }
-        self.needs.push(need);
+        self.needs.push(Need { bytes, compressed, in_place });
         Slot(Some(self.needs.len() - 1))
     }
 
     pub(crate) fn ask_file(&mut self, bytes: Range<u64>) -> Slot {
-        self.ask(Need { bytes, packed: None, in_place: false })
+        self.ask(bytes, None, false)
     }
 
     pub(crate) fn take(&mut self, slot: Slot) -> Bytes {

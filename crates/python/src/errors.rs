@@ -27,3 +27,8 @@ pub(crate) fn from_sql(py: Python<'_>, error: &DataFusionError) -> PyErr {
 pub(crate) fn external(error: ringscan::Error) -> DataFusionError {
     DataFusionError::External(error.into())
 }
+
+/// Parses a size that the caller gave.
+pub(crate) fn size(py: Python<'_>, text: &str) -> PyResult<usize> {
+    ringscan::internal::parse_size(text).map_err(|cause| invalid(py, format!("{text:?}: {cause}")))
+}

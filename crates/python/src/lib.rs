@@ -1,6 +1,7 @@
 //! The native half of the Python package. `python/ringscan/__init__.py` is what users see.
 
 mod errors;
+mod functions;
 mod provider;
 mod rows;
 mod waiting;
@@ -12,9 +13,8 @@ use datafusion::physical_plan::common::collect;
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast;
 use pyo3::prelude::*;
-use ringscan::internal::parse_size;
 use ringscan::{Column, IoBackend, MemoryGrowth, PageSize, ScanOptions, SortKey, Source};
-use ringscan_sql::{Session, on_spare_thread};
+use ringscan_sql::{Session, on_spare_thread, with_deep_stack};
 use ringscan_stage::Stage;
 use serde_json::json;
 
@@ -53,7 +53,7 @@ impl Engine {
         strict: bool,
         stage: (Option<PathBuf>, Option<String>),
     ) -> PyResult<Self> {
-        let size = |text: &str| parse_size(text).map_err(|cause| invalid(py, format!("{text:?}: {cause}")));
+        let size = |text: &str| errors::size(py, text);
         let (memory, query_memory) = (memory.map(size).transpose()?, query_memory.map(size).transpose()?);
         let builder = ringscan::Engine::builder().with_strict(strict).with_io_backend(match io {
             "auto" => IoBackend::Auto,
@@ -98,7 +98,9 @@ impl Engine {
     }
 
     fn register(&self, py: Python<'_>, name: String, table: &Table) -> PyResult<()> {
-        self.0.get(py)?.1.register(name, table.0.get(py)?.clone());
+        let (session, table) = (&self.0.get(py)?.1, table.0.get(py)?.clone());
+        // This drops any view that had the name.
+        with_deep_stack(|| session.register(name, table));
         Ok(())
     }
 
@@ -135,9 +137,12 @@ impl Engine {
         let stats = json!({
             "read_bytes": usage.read_bytes, "cached_bytes": usage.cached_bytes, "shared_bytes": usage.shared_bytes,
             "copied_bytes": usage.copied_bytes, "decompressed_bytes": usage.decompressed_bytes,
+            "packed_bytes": usage.packed_bytes, "unpacked_bytes": usage.unpacked_bytes,
+            "packed_cache_bytes": stats.packed_cache_bytes, "packed_cache_arrow_bytes": stats.packed_cache_arrow_bytes,
             "io_wait_seconds": usage.io_wait.as_secs_f64(), "memory_wait_seconds": usage.memory_wait.as_secs_f64(),
             "morsels": usage.morsels, "pruned_morsels": usage.pruned_morsels,
             "dynamically_pruned_morsels": usage.dynamically_pruned_morsels, "filtered_morsels": usage.filtered_morsels,
+            "totalled_morsels": usage.totalled_morsels,
             "io_backend": if stats.io_backend == IoBackend::Uring { "uring" } else { "pread" },
             "io_fallback_reason": stats.io_fallback_reason, "buffered_reason": stats.buffered_reason,
             "huge_pages": stats.page_size != PageSize::Small, "in_flight_reads": stats.in_flight_reads,
@@ -168,6 +173,8 @@ fn _ringscan(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<Table>()?;
     module.add_class::<Rows>()?;
     module.add_function(wrap_pyfunction!(scan, module)?)?;
+    module.add_function(wrap_pyfunction!(functions::scalar_functions, module)?)?;
+    module.add_function(wrap_pyfunction!(functions::aggregate_functions, module)?)?;
     module.add("DATAFUSION_VERSION", datafusion::DATAFUSION_VERSION)?;
     module.add("__version__", env!("CARGO_PKG_VERSION"))
 }

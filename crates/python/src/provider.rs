@@ -6,10 +6,10 @@ use datafusion_ffi::table_provider::FFI_TableProvider;
 use futures::TryFutureExt;
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
-use ringscan::Snapshot;
+use ringscan::{PackOptions, Snapshot};
 use ringscan_sql::RingscanTable;
 
-use crate::errors::external;
+use crate::errors::{external, size};
 use crate::waiting::{Local, runtime, wait};
 
 #[pyclass(frozen)]
@@ -29,6 +29,13 @@ impl Table {
 
     fn build_index(&self, py: Python<'_>) -> PyResult<usize> {
         Ok(wait(py, self.snapshot(py)?.build_index().map_err(external))?.indexed_files)
+    }
+
+    fn pack(&self, py: Python<'_>, columns: Option<Vec<String>>, disk_limit: Option<&str>) -> PyResult<usize> {
+        let disk_bytes_max = disk_limit.map(|text| size(py, text)).transpose()?.map(|bytes| bytes as u64);
+        let options = columns.into_iter().fold(PackOptions::new(), PackOptions::with_columns);
+        let options = disk_bytes_max.into_iter().fold(options, PackOptions::with_disk_bytes_max);
+        Ok(wait(py, self.0.get(py)?.pack(&options).map_err(external))?.packed_files)
     }
 
     /// The caller has checked that `codec` comes from the same major version of DataFusion.

@@ -13,7 +13,7 @@ use datafusion::error::Result;
 use futures::FutureExt;
 use pyo3::prelude::*;
 use ringscan::internal::fork;
-use ringscan_sql::STACK_BYTES;
+use ringscan_sql::{STACK_BYTES, with_deep_stack};
 use tokio::runtime::{Builder, Handle, Runtime};
 
 use crate::errors::{exception, from_sql};
@@ -50,6 +50,8 @@ impl<T> Drop for Local<T> {
         if self.generation != fork::generation() {
             mem::forget(self.value.take());
         }
+        // A plan is dropped by recursion, on whichever of Python's or a consumer's threads lets go of it last.
+        with_deep_stack(|| drop(self.value.take()));
     }
 }
 

@@ -12,6 +12,7 @@ use arrow::compute::{cast, nullif};
 use arrow::datatypes::DataType::{self, *};
 use arrow::datatypes::{Field, FieldRef};
 use arrow::error::Result;
+pub(crate) use ringscan_functions::values;
 
 /// A field as SQL sees it.
 pub(crate) fn sql_field(field: &Field) -> Field {
@@ -29,11 +30,6 @@ fn sql_type(data_type: &DataType) -> DataType {
         }
         other => map_children(other, nested),
     }
-}
-
-/// The type, or that of its values if it is a dictionary.
-pub(crate) fn values(data_type: &DataType) -> &DataType {
-    if let Dictionary(_, values) = data_type { values } else { data_type }
 }
 
 /// The same type, with each field that is directly inside it changed.

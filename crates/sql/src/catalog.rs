@@ -8,18 +8,18 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::catalog::{MemorySchemaProvider, SchemaProvider, TableProvider};
-use datafusion::error::Result;
+use datafusion::error::{DataFusionError, Result};
 use datafusion::logical_expr::TableType;
 use datafusion::sql::parser::{CopyToSource, Statement};
 use datafusion::sql::sqlparser::ast;
 use parking_lot::Mutex;
 use ringscan::Table;
 
-use crate::table::QuerySurvey;
+use crate::table::QueryListing;
 use crate::{Distributed, RingscanTable};
 
 /// The tables that a statement has named so far.
-pub(crate) type Named = Arc<Mutex<BTreeMap<String, (Arc<RingscanTable>, QuerySurvey)>>>;
+pub(crate) type Named = Arc<Mutex<BTreeMap<String, (Arc<RingscanTable>, QueryListing)>>>;
 
 tokio::task_local! {
     /// Set while a [`Session`](crate::Session) plans a statement.
@@ -89,6 +89,21 @@ impl Tables {
 
     pub(crate) fn is_registered(&self, name: &str) -> bool {
         self.registered.lock().contains_key(name)
+    }
+
+    /// Adds the most similar name to the error for a table that is not there.
+    pub(crate) fn with_suggestion(&self, missing: &str, error: DataFusionError) -> DataFusionError {
+        /// Names that are much longer are no slips, and comparing them takes quadratic time.
+        const NAME_BYTES_MAX: usize = 256;
+        let names = self.table_names().into_iter().filter(|name| name.len().max(missing.len()) <= NAME_BYTES_MAX);
+        let nearest =
+            names.map(|name| (strsim::osa_distance(&name.to_lowercase(), &missing.to_lowercase()), name)).min();
+        match nearest.filter(|(edits, _)| *edits <= (missing.chars().count() / 3).max(2)) {
+            Some((_, name)) => {
+                DataFusionError::Plan(format!("{}; did you mean '{name}'?", error.find_root().message()))
+            }
+            None => error,
+        }
     }
 
     /// SQL lowers the case of a name without quotes, so a name that matches in no other way may ignore case.

@@ -13,8 +13,7 @@ use datafusion::sql::sqlparser::ast::{
     ExcludeSelectItem, Expr, Ident, JoinConstraint, JoinOperator, ObjectName, ObjectNamePart, Query, Select,
     SelectItem, TableFactor, VisitorMut,
 };
-
-use crate::statement::visit_mut;
+use ringscan_datafusion_fixes::visit_mut;
 
 /// Spellings, by their lower case.
 type Names = HashMap<String, BTreeSet<String>>;

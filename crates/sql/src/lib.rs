@@ -25,8 +25,11 @@
 #![forbid(unsafe_code)]
 
 mod adapt;
+mod batch_size;
 mod catalog;
-mod changes;
+mod compute;
+mod dictionaries;
+mod early_states;
 mod factory;
 mod gate;
 mod hive;
@@ -35,9 +38,12 @@ mod meter;
 mod options;
 mod query;
 mod rules;
+mod scan_filter;
+#[doc(hidden)]
+pub mod scratch;
 mod session;
-mod sieve;
 mod source;
+mod spills;
 mod statement;
 mod stream;
 mod struct_fields;
@@ -54,13 +60,31 @@ pub use query::{Prepared, Query};
 pub use rules::with_planning_rules;
 pub use session::{Session, SessionBuilder};
 #[doc(hidden)]
-pub use source::{Distributed, PlainParts, ScanNode, ScanParts};
+pub use source::{ComputedParts, Distributed, PlainParts, ScanNode, ScanParts};
 pub use table::RingscanTable;
 #[doc(hidden)]
-pub use threads::{STACK_BYTES, on_spare_thread};
+pub use threads::{STACK_BYTES, on_spare_thread, with_deep_stack};
 pub use {arrow, datafusion, ringscan};
 
 use datafusion::error::DataFusionError;
+use datafusion::prelude::SessionContext;
+
+/// Gives a context of your own the functions that a [`Session`] has: `window_funnel`, `sequence_match`, `arg_max`, JSON access
+/// and the others of `docs/functions.md`. They work on any table, and replace functions that have their names.
+///
+/// ```
+/// # #[tokio::main]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let context = ringscan_sql::datafusion::prelude::SessionContext::new();
+/// ringscan_sql::register_functions(&context)?;
+/// let sql = "SELECT window_funnel(10, at, step = 'a', step = 'b') FROM (VALUES (1, 'a'), (5, 'b')) events(at, step)";
+/// assert_eq!(context.sql(sql).await?.count().await?, 1);
+/// # Ok(())
+/// # }
+/// ```
+pub fn register_functions(context: &SessionContext) -> Result<(), DataFusionError> {
+    ringscan_functions::register(&mut *context.state_ref().write())
+}
 
 /// The engine's error inside DataFusion's, if a scan is what failed.
 ///

@@ -10,17 +10,20 @@ use ringscan::Usage;
 
 type Figure = (&'static str, fn(&Usage) -> u64);
 
-const COUNTS: [Figure; 6] = [
+const COUNTS: [Figure; 9] = [
     ("morsels", |usage| usage.morsels),
     ("morsels_skipped_by_zone_maps", |usage| usage.pruned_morsels),
     ("morsels_skipped_by_dynamic_filters", |usage| usage.dynamically_pruned_morsels),
     ("morsels_skipped_by_filter_first", |usage| usage.filtered_morsels),
+    ("morsels_answered_by_zones", |usage| usage.totalled_morsels),
     ("bytes_from_disk", |usage| usage.read_bytes),
     ("bytes_from_cache", |usage| usage.cached_bytes + usage.shared_bytes),
+    ("bytes_packed", |usage| usage.packed_bytes),
+    ("bytes_unpacked", |usage| usage.unpacked_bytes),
 ];
 
 /// The scan's partitions share it, and each brings it up to date when it ends.
-pub(crate) struct Meter(Mutex<([Count; 6], Time)>);
+pub(crate) struct Meter(Mutex<([Count; COUNTS.len()], Time)>);
 
 impl Meter {
     pub(crate) fn new(metrics: &ExecutionPlanMetricsSet) -> Self {

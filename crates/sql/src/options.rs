@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use datafusion::common::config::ConfigExtension;
+use datafusion::common::config::{ConfigExtension, ConfigOptions};
 use datafusion::common::extensions_options;
 use ringscan::ScanOptions;
 
@@ -23,12 +23,16 @@ extensions_options! {
         pub group_weight: u32, default = 1
         /// Whether what is read stays in the cache. Turn it off for a backfill.
         pub caching: bool, default = true
+        /// Whether scans use packed chunks and packed copies.
+        pub packing: bool, default = true
         /// How long a scan may take, in milliseconds. Zero is no limit.
         pub timeout_ms: u64, default = 0
         /// Whether scans learn zone maps, load indexes, and skip rows by them.
         pub zone_maps: bool, default = true
         /// Whether scans read a selective filter's columns before the others.
         pub filter_first: bool, default = true
+        /// Whether scans apply simple filters, and work out simple aggregates, themselves.
+        pub compute_in_scan: bool, default = true
     }
 }
 
@@ -37,8 +41,13 @@ impl ConfigExtension for RingscanOptions {
 }
 
 impl RingscanOptions {
+    pub(crate) fn of(config: &ConfigOptions) -> Self {
+        config.extensions.get::<Self>().cloned().unwrap_or_default()
+    }
+
     pub(crate) fn apply(&self, scan: ScanOptions) -> ScanOptions {
-        let scan = scan.with_group(&self.group, self.group_weight).with_caching(self.caching);
+        let scan =
+            scan.with_group(&self.group, self.group_weight).with_caching(self.caching).with_packing(self.packing);
         if self.timeout_ms == 0 { scan } else { scan.with_timeout(Duration::from_millis(self.timeout_ms)) }
     }
 }

@@ -20,15 +20,13 @@ use datafusion::scalar::ScalarValue;
 use futures::{StreamExt, stream};
 use tracing::{Instrument, Span};
 
-use crate::changes;
+use crate::batch_size::batch_rows;
+use crate::early_states::with_early_states;
 use crate::gate::Gate;
-use crate::source::{Distributed, RingscanSource};
-use crate::table::{QuerySurvey, RingscanTable};
+use crate::source::Distributed;
+use crate::table::{QueryListing, RingscanTable};
 
 const PANDAS: &str = "pandas";
-const BATCHES_PER_PARTITION: usize = 32;
-/// What operators add to a row, however narrow it is.
-const ROW_BYTES_MIN: usize = 32;
 
 /// A logical plan over one version of its tables. It can be run any number of times.
 #[derive(Debug)]
@@ -36,7 +34,7 @@ pub struct Prepared {
     pub(crate) state: SessionState,
     pub(crate) logical: LogicalPlan,
     /// Keeps each run on the same version of the files.
-    pub(crate) _surveys: Vec<QuerySurvey>,
+    pub(crate) _listings: Vec<QueryListing>,
     pub(crate) tables: Vec<Arc<dyn TableProvider>>,
     pub(crate) input_schemas: Vec<SchemaRef>,
     pub(crate) gate: Arc<Gate>,
@@ -59,7 +57,7 @@ impl Prepared {
         let mut paths = Vec::new();
         for table in &self.tables {
             if let Some(RingscanTable { table, .. }) = table.downcast_ref() {
-                paths.extend(table.survey().await.map_err(crate::external)?.paths().into_iter().map(PathBuf::from));
+                paths.extend(table.listing().await.map_err(crate::external)?.paths().into_iter().map(PathBuf::from));
             }
             let urls = table.downcast_ref::<ListingTable>().map_or(&[][..], |table| table.table_paths());
             for url in urls.iter().filter(|url| url.scheme() == "file") {
@@ -128,15 +126,14 @@ impl Prepared {
     pub async fn query(&self) -> Result<Query> {
         self.check_copies().await?;
         let span = tracing::info_span!("ringscan.query");
-        let checked = changes::checked(&self.logical, &self.state)?;
-        let planning = self.state.create_physical_plan(checked.as_ref().unwrap_or(&self.logical));
+        let planning = ringscan_datafusion_fixes::physical_plan(&self.state, &self.logical);
         let plan = planning.instrument(span.clone()).await.map_err(with_remedy)?;
-        // A sort that spills needs room for several batches in each partition, so wide rows get shorter ones.
-        let config = self.state.config();
-        let row_bytes = RingscanSource::all_in(plan.as_ref()).iter().filter_map(|it| it.row_bytes()).max().unwrap_or(0);
-        let batch_bytes_max = self.memory_bytes / config.target_partitions() / BATCHES_PER_PARTITION;
-        let batch_rows = (batch_bytes_max / (row_bytes as usize).max(ROW_BYTES_MIN)).clamp(1, config.batch_size());
-        let context = TaskContext::from(&self.state).with_session_config(config.clone().with_batch_size(batch_rows));
+        let rows = batch_rows(&plan, self.state.config_options(), self.memory_bytes)?;
+        let mut config = self.state.config().clone().with_batch_size(rows);
+        if let Some(distributed) = config.get_extension::<Distributed>() {
+            (distributed.send_batch_rows)(config.options_mut(), rows);
+        }
+        let context = with_early_states(TaskContext::from(&self.state).with_session_config(config), &plan)?;
 
         Ok(Query {
             schema: self.result_schema(plan.schema()),
@@ -201,6 +198,7 @@ pub(crate) fn with_remedy(error: DataFusionError) -> DataFusionError {
             "the query needs more memory than it may have; raise --query-memory, which is query_memory in Python and with_query_memory_bytes in Rust ({})",
             cause.lines().next().unwrap_or_default()
         )),
-        _ => error,
+        DataFusionError::External(_) => error,
+        _ => ringscan_datafusion_fixes::in_plain_words(error),
     }
 }

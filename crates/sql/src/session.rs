@@ -9,20 +9,23 @@ use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder};
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::prelude::{SQLOptions, SessionConfig, SessionContext};
+use datafusion::prelude::{DataFrame, SQLOptions, SessionConfig, SessionContext};
 use datafusion::sql::parser::{DFParser, Statement};
 
 use ringscan::internal::limits;
 use ringscan::{Engine, Table};
+use ringscan_datafusion_fixes::{batch_windows_rule, explain_syntax_error, logical_plan, with_session_rules};
 
+use crate::batch_size::SizeFilterBatches;
 use crate::catalog::{NAMED, Named, PATHS, PathTables, Tables, quoted_names};
 use crate::gate::Gate;
 use crate::identifiers::Spellings;
 use crate::query::{Prepared, with_remedy};
-use crate::rules::{MergedKeys, count_copies, plan_with_merged_keys, spell_out};
+use crate::spills::with_locked_spills;
 use crate::table::providers_in;
 use crate::{
-    Distributed, RingscanOptions, RingscanTable, RingscanTableFactory, changes, statement, with_planning_rules,
+    Distributed, RingscanOptions, RingscanTable, RingscanTableFactory, register_functions, statement,
+    with_planning_rules,
 };
 
 /// Larger than DataFusion's 8,192, since what each batch costs is a large part of a fast scan.
@@ -73,10 +76,11 @@ impl SessionBuilder {
         Self { waiting_max, ..self }
     }
 
-    /// Changes DataFusion's state before it is built.
+    /// Changes DataFusion's state before it is built, after the changes of earlier calls.
     #[doc(hidden)]
     pub fn with_state(self, change: impl FnOnce(SessionStateBuilder) -> SessionStateBuilder + Send + 'static) -> Self {
-        Self { change_state: Box::new(change), ..self }
+        let earlier = self.change_state;
+        Self { change_state: Box::new(move |state| change(earlier(state))), ..self }
     }
 
     /// A query is short if it scans at most this much. The default is 256 MiB.
@@ -109,10 +113,11 @@ impl SessionBuilder {
                 "the limits on concurrent queries and on their memory must not be zero"
             ));
         }
-        let spare_bytes = limits::memory_bytes().saturating_sub(self.engine.stats().budget_bytes);
+        let stats = self.engine.stats();
+        let spare_bytes = limits::spare_bytes(stats.budget_bytes, stats.page_size == ringscan::PageSize::ReservedHuge);
         let memory_bytes = self.query_memory_bytes.unwrap_or((spare_bytes / 3 * 2).max(QUERY_MEMORY_BYTES_MIN));
-        let runtime =
-            RuntimeEnvBuilder::new().with_memory_pool(Arc::new(FairSpillPool::new(memory_bytes))).build_arc()?;
+        let runtime = RuntimeEnvBuilder::new().with_memory_pool(Arc::new(FairSpillPool::new(memory_bytes))).build()?;
+        let runtime = with_locked_spills(&runtime)?;
         let mut config = self.config;
         if config.options().extensions.get::<RingscanOptions>().is_none() {
             config = config.with_option_extension(RingscanOptions::default());
@@ -124,8 +129,13 @@ impl SessionBuilder {
 
         let (names, distributed) = (config.options().catalog.clone(), config.get_extension::<Distributed>());
         let state = SessionStateBuilder::new().with_config(config).with_runtime_env(runtime).with_default_features();
-        let state = with_planning_rules(state).with_relation_planners(vec![Arc::new(MergedKeys)]);
+        let mut state = with_session_rules(with_planning_rules(state))
+            .with_physical_optimizer_rule(Arc::new(SizeFilterBatches { memory_bytes }));
+        if distributed.is_none() {
+            state = state.with_physical_optimizer_rule(batch_windows_rule());
+        }
         let context = SessionContext::new_with_state((self.change_state)(state).build());
+        register_functions(&context)?;
         let catalog = context.catalog(&names.default_catalog);
         let tables = Arc::new(Tables::new(Arc::clone(&self.paths), distributed));
         let open = move |path: &str| (self.paths)(path).unwrap_or_else(|| self.engine.table(path));
@@ -238,14 +248,15 @@ impl Session {
     /// all clones, `COPY` writes wherever the process can, and `CREATE TABLE AS` runs outside the line and the group.
     pub async fn sql(&self, sql: &str) -> Result<SendableRecordBatchStream> {
         let state = self.context.state();
-        let statement = state.sql_to_statement(sql, &state.config_options().sql_parser.dialect)?;
-        self.prepare(statement).await?.query().await?.run().await
+        let statement = state.sql_to_statement(sql, &state.config_options().sql_parser.dialect);
+        self.prepare(statement.map_err(|error| explain_syntax_error(sql, error))?).await?.query().await?.run().await
     }
 
     /// Splits a script into statements for [`prepare`](Self::prepare).
     #[doc(hidden)]
     pub fn parse(script: &str) -> Result<Vec<Statement>> {
-        Ok(DFParser::parse_sql(script.trim_start_matches('\u{feff}'))?.into())
+        let script = script.trim_start_matches('\u{feff}');
+        Ok(DFParser::parse_sql(script).map_err(|error| explain_syntax_error(script, error))?.into())
     }
 
     /// Lists the files of the tables that a statement names, and plans it. `SET` and `CREATE` take effect here.
@@ -255,17 +266,15 @@ impl Session {
             return plan_err!("{ONLY_QUERIES}");
         }
         statement::check_size(&statement)?;
-        let statement = spell_out(statement)?;
         let (named, paths) = (Named::default(), if self.is_restricted { Vec::new() } else { quoted_names(&statement) });
         let planning = async {
-            let logical = count_copies(self.logical_plan(&self.context.state(), statement).await?)?;
-            changes::check_explained(&logical)?;
+            let logical = self.logical_plan(&self.context.state(), statement).await?;
             // `SELECT INTO` is written as a query.
             let queries = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
             if self.is_restricted && queries.verify_plan(&logical).is_err() {
                 return plan_err!("{ONLY_QUERIES}");
             }
-            Ok((providers_in(&logical), self.context.execute_logical_plan(logical).await?))
+            Ok((providers_in(&logical), self.execute(logical).await?))
         };
         let (tables, planned) =
             NAMED.scope(Arc::clone(&named), PATHS.scope(paths, planning)).await.map_err(with_remedy)?;
@@ -278,14 +287,14 @@ impl Session {
         // A view that this statement has made would go on using these files for as long as they are kept.
         let has_rows = !logical.schema().fields().is_empty();
         let input_schemas =
-            named.lock().values().filter_map(|(_, survey)| Some(Arc::clone(survey.get()?.schema()))).collect();
+            named.lock().values().filter_map(|(_, listing)| Some(Arc::clone(listing.get()?.schema()))).collect();
         let ours = tables.iter().filter(|_| has_rows).filter_map(|table| table.downcast_ref::<RingscanTable>());
-        let mut surveys: Vec<_> = ours.map(|table| table.query_survey(&state)).collect();
-        surveys.extend(named.lock().values().filter(|_| has_rows).map(|(_, survey)| Arc::clone(survey)));
+        let mut listings: Vec<_> = ours.map(|table| table.query_listing(&state)).collect();
+        listings.extend(named.lock().values().filter(|_| has_rows).map(|(_, listing)| Arc::clone(listing)));
         Ok(Prepared {
             state,
             logical,
-            _surveys: surveys,
+            _listings: listings,
             tables,
             input_schemas,
             gate: Arc::clone(&self.gate),
@@ -293,18 +302,36 @@ impl Session {
         })
     }
 
+    /// A `SET` or `RESET` of where or how much to spill makes DataFusion go back to spill folders of its own.
+    async fn execute(&self, logical: LogicalPlan) -> Result<DataFrame> {
+        let is_setting = matches!(logical, LogicalPlan::Statement(_));
+        let before = self.context.runtime_env();
+        let planned = self.context.execute_logical_plan(logical).await?;
+        let after = self.context.runtime_env();
+        if is_setting && !Arc::ptr_eq(&before.disk_manager, &after.disk_manager) {
+            let (runtime, state) = (with_locked_spills(&after)?, self.context.state_ref());
+            let mut state = state.write();
+            *state = SessionStateBuilder::from(state.clone()).with_runtime_env(runtime).build();
+        }
+        Ok(planned)
+    }
+
     async fn logical_plan(&self, state: &SessionState, statement: Statement) -> Result<LogicalPlan> {
-        let error = match plan_with_merged_keys(state, statement.clone()).await {
+        let error = match logical_plan(state, statement.clone()).await {
             Err(error) if !matches!(error, DataFusionError::External(_)) => error,
             result => return result,
         };
         let mut spellings = Spellings::default();
         for table in state.resolve_table_references(&statement)? {
-            if let Ok(provider) = self.context.table_provider(table).await {
-                spellings.learn(provider.schema().fields());
+            match self.context.table_provider(table.clone()).await {
+                Ok(provider) => spellings.learn(provider.schema().fields()),
+                Err(_) if error.to_string().contains(&format!("{}' not found", table.table())) => {
+                    return Err(self.tables.with_suggestion(table.table(), error));
+                }
+                Err(_) => {}
             }
         }
-        plan_with_merged_keys(state, spellings.respell(statement).ok_or(error)?).await
+        logical_plan(state, spellings.respell(statement).ok_or(error)?).await
     }
 }
 

@@ -6,7 +6,7 @@ use std::ptr;
 
 use datafusion::common::plan_err;
 use datafusion::error::Result;
-use datafusion::sql::parser::{CopyToSource, CopyToStatement, Statement};
+use datafusion::sql::parser::{CopyToSource, Statement};
 use datafusion::sql::sqlparser::ast::{self, SetExpr, Visit, Visitor};
 
 /// Parts of DataFusion recurse as deep as a chain of `OR` or `UNION` is long.
@@ -21,18 +21,6 @@ pub(crate) fn is_query(statement: &Statement) -> bool {
             matches!(**sql, Query(_) | ExplainTable { .. } | ShowTables { .. } | ShowColumns { .. })
         }
         _ => false,
-    }
-}
-
-/// Walks the SQL inside any kind of statement.
-pub(crate) fn visit_mut<V: ast::VisitorMut>(statement: &mut Statement, visitor: &mut V) -> ControlFlow<V::Break> {
-    match statement {
-        Statement::Statement(sql) => ast::VisitMut::visit(sql, visitor),
-        Statement::Explain(explain) => visit_mut(&mut explain.statement, visitor),
-        Statement::CopyTo(CopyToStatement { source: CopyToSource::Query(query), .. }) => {
-            ast::VisitMut::visit(query, visitor)
-        }
-        _ => ControlFlow::Continue(()),
     }
 }
 

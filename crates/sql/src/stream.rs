@@ -14,6 +14,7 @@ use futures::{Stream, StreamExt};
 use ringscan::ScanStream;
 
 use crate::adapt::adapt;
+use crate::dictionaries::DictionaryCutter;
 use crate::external;
 use crate::meter::Meter;
 
@@ -28,6 +29,8 @@ pub(crate) struct PartitionStream {
     metrics: BaselineMetrics,
     meter: Arc<Meter>,
     batches_this_turn: u32,
+    /// One for each column, or none if dictionaries stay whole.
+    cutters: Vec<DictionaryCutter>,
 }
 
 impl PartitionStream {
@@ -46,11 +49,20 @@ impl PartitionStream {
             metrics: BaselineMetrics::new(metrics, partition),
             meter,
             batches_this_turn: 0,
+            cutters: Vec::new(),
         }
     }
 
-    fn finish(&self, batch: RecordBatch) -> Result<RecordBatch> {
-        let (_, columns, rows) = batch.into_parts();
+    pub(crate) fn cutting_dictionaries(mut self) -> Self {
+        self.cutters = vec![DictionaryCutter::default(); self.scanned.fields().len()];
+        self
+    }
+
+    fn finish(&mut self, batch: RecordBatch) -> Result<RecordBatch> {
+        let (_, mut columns, rows) = batch.into_parts();
+        for (column, cutter) in columns.iter_mut().zip(&mut self.cutters) {
+            *column = cutter.cut_if_wasteful(column)?;
+        }
         let columns = columns.iter().zip(self.scanned.fields()).map(|(column, field)| adapt(column, field.data_type()));
         let columns = columns.collect::<Result<_, _>>()?;
         let options = RecordBatchOptions::new().with_row_count(Some(rows));
@@ -76,7 +88,8 @@ impl Stream for PartitionStream {
         if batch.is_none() {
             self.meter.update(&self.scan.usage());
         }
-        self.metrics.record_poll(Poll::Ready(batch.map(|batch| self.finish(batch.map_err(external)?))))
+        let batch = batch.map(|batch| self.finish(batch.map_err(external)?));
+        self.metrics.record_poll(Poll::Ready(batch))
     }
 }
 

@@ -11,7 +11,7 @@ use datafusion::physical_expr::projection::ProjectionExprs;
 use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
 use ringscan::Column;
 
-use crate::sieve::Filter;
+use crate::scan_filter::Filter;
 
 /// A projection over narrower columns that gives the same result.
 pub(crate) struct Narrowed {
@@ -19,15 +19,17 @@ pub(crate) struct Narrowed {
     pub(crate) schema: SchemaRef,
     pub(crate) projection: ProjectionExprs,
     pub(crate) filters: Vec<Filter>,
+    /// Whether any struct's field is read alone.
+    pub(crate) has_access: bool,
 }
 
-/// Replaces each access to a struct's field with a column of its own. `None` if there is no such access.
+/// Replaces each access to a struct's field with a column of its own. Columns that only the filters use come last.
 pub(crate) fn narrow(
     projection: &ProjectionExprs,
     filters: &[Filter],
     columns: &[Column],
     schema: &Schema,
-) -> Result<Option<Narrowed>> {
+) -> Result<Narrowed> {
     let (mut narrow_columns, mut fields, mut has_access) = (Vec::new(), Vec::new(), false);
     let mut rewrite = |expr: Filter| {
         let rewritten = expr.transform_down(|expr| {
@@ -48,7 +50,7 @@ pub(crate) fn narrow(
     let projection = projection.clone().try_map_exprs(&mut rewrite)?;
     let filters = filters.iter().cloned().map(rewrite).collect::<Result<_>>()?;
     let schema = Arc::new(Schema::new_with_metadata(fields, schema.metadata().clone()));
-    Ok(has_access.then_some(Narrowed { columns: narrow_columns, schema, projection, filters }))
+    Ok(Narrowed { columns: narrow_columns, schema, projection, filters, has_access })
 }
 
 fn resolve(expr: &dyn PhysicalExpr, columns: &[Column], schema: &Schema) -> Option<(Column, Field)> {

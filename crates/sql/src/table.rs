@@ -13,7 +13,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan, TableProviderFilterPushDown, T
 use datafusion::physical_plan::ExecutionPlan;
 use parking_lot::Mutex;
 use ringscan::Table;
-use ringscan::internal::{Survey, distinct_names};
+use ringscan::internal::{TableListing, distinct_names};
 use tokio::sync::OnceCell;
 
 use crate::adapt::sql_field;
@@ -22,7 +22,7 @@ use crate::hive::wanted_files;
 use crate::source::RingscanSource;
 
 /// The one listing that all scans of a table in one query share.
-pub(crate) type QuerySurvey = Arc<OnceCell<Survey>>;
+pub(crate) type QueryListing = Arc<OnceCell<TableListing>>;
 
 /// A session's id, and the time at which one of its queries began.
 type QueryKey = (String, i64);
@@ -36,47 +36,49 @@ type QueryKey = (String, i64);
 pub struct RingscanTable {
     pub(crate) table: Table,
     schema: SchemaRef,
-    /// The survey that the schema came from, while the statement that took it is being planned.
-    statement: Weak<OnceCell<Survey>>,
-    queries: Mutex<Vec<(QueryKey, Weak<OnceCell<Survey>>)>>,
+    /// The listing that the schema came from, while the statement that took it is being planned.
+    statement: Weak<OnceCell<TableListing>>,
+    queries: Mutex<Vec<(QueryKey, Weak<OnceCell<TableListing>>)>>,
 }
 
 impl RingscanTable {
     /// Reads the table's schema. The result is ready for `SessionContext::register_table`.
     pub async fn open(table: Table) -> Result<Arc<Self>> {
-        let survey = table.survey().await.map_err(external)?;
-        let stored = with_fields(survey.schema(), |_, field| field.with_nullable(true));
+        let listing = table.listing().await.map_err(external)?;
+        let stored = with_fields(listing.schema(), |_, field| field.with_nullable(true));
         Ok(Arc::new(Self::new(table, stored, Weak::new())))
     }
 
-    /// A table for one statement, which reads the returned survey for as long as that is kept.
-    pub(crate) async fn for_statement(table: Table) -> Result<(Arc<Self>, QuerySurvey)> {
-        let survey = table.survey().await.map_err(external)?;
-        let (stored, survey) = (Arc::clone(survey.schema()), Arc::new(OnceCell::from(survey)));
-        Ok((Arc::new(Self::new(table, stored, Arc::downgrade(&survey))), survey))
+    /// A table for one statement, which reads the returned listing for as long as that is kept.
+    pub(crate) async fn for_statement(table: Table) -> Result<(Arc<Self>, QueryListing)> {
+        let listing = table.listing().await.map_err(external)?;
+        let (stored, listing) = (Arc::clone(listing.schema()), Arc::new(OnceCell::from(listing)));
+        Ok((Arc::new(Self::new(table, stored, Arc::downgrade(&listing))), listing))
     }
 
-    fn new(table: Table, stored: SchemaRef, statement: Weak<OnceCell<Survey>>) -> Self {
+    fn new(table: Table, stored: SchemaRef, statement: Weak<OnceCell<TableListing>>) -> Self {
         let names = distinct_names(stored.fields());
         let schema = with_fields(&stored, |at, field| sql_field(&field).with_name(&names[at]));
         Self { table: table.with_earlier_schema(stored), schema, statement, queries: Mutex::default() }
     }
 
-    pub(crate) fn query_survey(&self, state: &dyn Session) -> QuerySurvey {
-        if let Some(survey) = self.statement.upgrade() {
-            return survey;
+    pub(crate) fn query_listing(&self, state: &dyn Session) -> QueryListing {
+        if let Some(listing) = self.statement.upgrade() {
+            return listing;
         }
         let began = state.execution_props().query_execution_start_time.and_then(|time| time.timestamp_nanos_opt());
         let Some(key) = began.map(|began| (state.session_id().to_owned(), began)) else {
-            return QuerySurvey::default();
+            return QueryListing::default();
         };
         let mut queries = self.queries.lock();
-        queries.retain(|(_, survey)| survey.strong_count() > 0);
-        queries.iter().find(|(known, _)| *known == key).and_then(|(_, survey)| survey.upgrade()).unwrap_or_else(|| {
-            let survey = QuerySurvey::default();
-            queries.push((key, Arc::downgrade(&survey)));
-            survey
-        })
+        queries.retain(|(_, listing)| listing.strong_count() > 0);
+        queries.iter().find(|(known, _)| *known == key).and_then(|(_, listing)| listing.upgrade()).unwrap_or_else(
+            || {
+                let listing = QueryListing::default();
+                queries.push((key, Arc::downgrade(&listing)));
+                listing
+            },
+        )
     }
 }
 
@@ -111,7 +113,7 @@ impl TableProvider for RingscanTable {
         TableType::Base
     }
 
-    /// Filters only help to skip. DataFusion applies them again to the rows that are left.
+    /// Here filters only help to skip. The physical plan offers them again, and the scan then takes over those that it can.
     fn supports_filters_pushdown(&self, filters: &[&Expr]) -> Result<Vec<TableProviderFilterPushDown>> {
         Ok(vec![TableProviderFilterPushDown::Inexact; filters.len()])
     }
@@ -123,14 +125,14 @@ impl TableProvider for RingscanTable {
         filters: &[Expr],
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let shared = self.query_survey(state);
-        let survey = shared.get_or_try_init(|| self.table.survey()).await.map_err(external)?;
-        let wanted = survey.folder_values().and_then(|values| wanted_files(values, &self.schema, filters, state));
-        let snapshot = survey.snapshot(wanted).await.map_err(external)?;
-        let unopened_files = survey.paths().len().saturating_sub(snapshot.paths().len());
+        let shared = self.query_listing(state);
+        let listing = shared.get_or_try_init(|| self.table.listing()).await.map_err(external)?;
+        let wanted = listing.folder_values().and_then(|values| wanted_files(values, &self.schema, filters, state));
+        let snapshot = listing.snapshot(wanted).await.map_err(external)?;
+        let unopened_files = listing.paths().len().saturating_sub(snapshot.paths().len());
         let columns = projection.cloned().unwrap_or_else(|| (0..self.schema.fields().len()).collect());
         let schema = Arc::new(self.schema.project(&columns)?);
-        // A statement's survey must end with its planning, or a view made from it would go on using it.
+        // A statement's listing must end with its planning, or a view made from it would go on using it.
         let shared = (self.statement.strong_count() == 0).then_some(shared);
         let source = RingscanSource::new(snapshot, shared, &columns, schema, limit, state.config());
         let source = source.with_filters(filters, state.execution_props());

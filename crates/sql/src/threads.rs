@@ -14,3 +14,8 @@ pub async fn on_spare_thread<T: Send + 'static>(work: impl Future<Output = T> + 
     tokio::task::spawn_blocking(move || runtime.block_on(work));
     result.await
 }
+
+/// Runs `work` on this thread, with enough stack to drop the deepest statement's plans. The thread may be anybody's.
+pub fn with_deep_stack<T>(work: impl FnOnce() -> T) -> T {
+    stacker::maybe_grow(STACK_BYTES / 8, STACK_BYTES / 8, work)
+}

@@ -10,8 +10,10 @@ use std::path::Path;
 use std::sync::OnceLock;
 
 use nix::fcntl::{FcntlArg, OFlag, PosixFadviseAdvice, fcntl, posix_fadvise};
-use nix::sys::statfs::{TMPFS_MAGIC, fstatfs};
+use nix::sys::statfs::{BTRFS_SUPER_MAGIC, TMPFS_MAGIC, fstatfs};
 use ringscan_buffer_pool::FRAME_ALIGN_BYTES;
+
+use crate::btrfs;
 
 /// An open regular file, with the alignment that its reads need.
 #[derive(Debug)]
@@ -40,8 +42,8 @@ impl DiskFile {
         };
         if !direct {
             this.use_page_cache("direct I/O is turned off")?;
-        } else if fstatfs(&this.file).is_ok_and(|fs| fs.filesystem_type() == TMPFS_MAGIC) {
-            this.use_page_cache("the file is on tmpfs, which lives in the page cache")?;
+        } else if let Some(reason) = why_silently_buffered(&this.file, metadata.len()) {
+            this.use_page_cache(reason)?;
         } else if align_bytes.is_none() || fcntl(&this.file, FcntlArg::F_SETFL(OFlag::O_DIRECT)).is_err() {
             this.use_page_cache("the file system refuses O_DIRECT")?;
         }
@@ -80,6 +82,16 @@ impl DiskFile {
 
     pub(crate) fn device(&self) -> u64 {
         self.device
+    }
+}
+
+/// Why reads would go through the page cache although the file system accepts `O_DIRECT`.
+fn why_silently_buffered(file: &File, file_bytes: u64) -> Option<&'static str> {
+    let file_system = fstatfs(file).ok()?;
+    match file_system.filesystem_type() {
+        TMPFS_MAGIC => Some("the file is on tmpfs, which lives in the page cache"),
+        BTRFS_SUPER_MAGIC => btrfs::why_buffered(file, file_bytes, file_system.block_size() as u64),
+        _ => None,
     }
 }
 

@@ -7,6 +7,7 @@
 //! for each [`Request`], with its frames, whether it succeeded, failed or was cancelled.
 
 mod backend;
+mod btrfs;
 mod doorbell;
 mod driver;
 mod file;

@@ -1,11 +1,12 @@
 //! The handle through which other threads reach the submission thread.
 
-use std::io;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
+use std::{io, mem};
 
 use crossbeam_channel::{Sender, bounded, unbounded};
+use ringscan_buffer_pool::fork;
 use ringscan_buffer_pool::sync::Mutex;
 use ringscan_buffer_pool::sync::atomic::{AtomicU64, Ordering};
 
@@ -18,7 +19,7 @@ use crate::{BackendChoice, BackendKind, Completion, FaultHook, Request, RequestI
 pub struct Config {
     /// Which backend to start.
     pub backend: BackendChoice,
-    /// The most reads in flight on one device.
+    /// The most reads in flight on one device. All devices together get at most 511, or 64 with `pread`.
     pub in_flight_reads_max: usize,
     /// The most bytes in flight on one device. `None` lets each device's budget tune itself.
     pub in_flight_bytes_max: Option<usize>,
@@ -71,13 +72,15 @@ impl SchedulerStats {
 /// A running submission thread. `T` is the tag that a request carries.
 ///
 /// The queue is as long as callers have frames for. Dropping this cancels what is queued, and waits for
-/// the reads that are with the kernel.
+/// the reads that are with the kernel. In a forked child, dropping it does nothing.
 pub struct Scheduler<T> {
     commands: Sender<Command<T>>,
     doorbell: Arc<Doorbell>,
     stats: Arc<Mutex<SchedulerStats>>,
     next_id: AtomicU64,
     thread: Option<JoinHandle<()>>,
+    /// The [`fork::generation`] of the process that has the thread.
+    generation: u64,
 }
 
 impl<T: Send + 'static> Scheduler<T> {
@@ -101,7 +104,14 @@ impl<T: Send + 'static> Scheduler<T> {
                 Err(error) => drop(started.send(Err(error))),
             })?;
         has_started.recv().map_err(io::Error::other)??;
-        Ok(Self { commands, doorbell, stats, next_id: AtomicU64::new(0), thread: Some(thread) })
+        Ok(Self {
+            commands,
+            doorbell,
+            stats,
+            next_id: AtomicU64::new(0),
+            thread: Some(thread),
+            generation: fork::generation(),
+        })
     }
 }
 
@@ -137,6 +147,11 @@ impl<T> Scheduler<T> {
 
 impl<T> Drop for Scheduler<T> {
     fn drop(&mut self) {
+        if self.generation != fork::generation() {
+            // The thread stayed in the parent, and its handle may now name another thread. Keeping a sender also
+            // keeps this process out of the channel's lock, which may have been held at the fork.
+            return mem::forget((self.thread.take(), self.commands.clone()));
+        }
         self.send(Command::Stop);
         if let Some(thread) = self.thread.take().filter(|thread| thread.thread().id() != thread::current().id()) {
             let _ = thread.join();

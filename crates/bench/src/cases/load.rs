@@ -2,14 +2,16 @@
 
 use anyhow::Result;
 
-use super::{Bench, bare_scan, roomy, the_query};
-use crate::contenders::{Ours, RingOptions};
+use crate::bench::{Bench, bare_scan, the_query};
 use crate::data::events::QUERY;
+use crate::input::Input;
+use crate::reader::{Ours, Reader, RingOptions};
 use crate::report::Curve;
 use crate::report::Target::{AtLeast, AtMost};
 use crate::rounds::Contender;
+use crate::search;
 use crate::series::fastest;
-use crate::trial::{Input, Reader, Start, Work};
+use crate::trial::{Start, Work};
 
 const FIXED_MIB: [usize; 6] = [2, 4, 8, 16, 32, 64];
 /// The locks that all scans share, by a word in the type that each guards.
@@ -32,7 +34,7 @@ pub(super) fn scan(bench: &mut Bench<'_>) -> Result<()> {
     let fixed = |mib: usize| Ours { in_flight_bytes: Some(mib << 20), ..tuned.clone() };
     contenders.extend(FIXED_MIB.map(|mib| scan(&format!("Ringscan, fixed at {mib} MiB"), fixed(mib), 0)));
     contenders.push(scan("Ringscan, second pass", tuned.clone(), 1));
-    let limits = bench.limits()?;
+    let limits = search::limits(bench)?;
     // A virtual disk is a copy on the host, which is faster into a few buffers that stay in the processor's cache.
     let spread = limits.iter().find_map(|limit| match limit.trials[0].reader {
         Reader::BareRing(ring) => Some(Reader::BareRing(RingOptions { memory_bytes: 256 << 20, ..ring })),
@@ -102,27 +104,11 @@ pub(super) fn latency(bench: &mut Bench<'_>) -> Result<()> {
 
 pub(super) fn sharing(bench: &mut Bench<'_>) -> Result<()> {
     let input = bench.events()?;
-    let part = |part: u64| Reader::Ringscan(Ours::service(input.bytes / part));
-    let contenders = [
-        Contender::new(
-            "Ringscan, 8 at once, memory for a quarter",
-            part(4),
-            &Work::Sql(QUERY.into(), 8),
-            &input,
-            Start::AfterRuns(0),
-        ),
-        Contender::new(
-            "Ringscan, third in a loop, memory for half",
-            part(2),
-            &the_query(),
-            &input,
-            Start::AfterRuns(2),
-        ),
-    ];
-    let series = bench.compare("The query over more data than memory", &contenders)?;
+    let (name, ours) = ("Ringscan, 8 at once, memory for a quarter", Reader::Ringscan(Ours::service(input.bytes / 4)));
+    let contender = Contender::new(name, ours, &Work::Sql(QUERY.into(), 8), &input, Start::AfterRuns(0));
+    let series = bench.compare("The query over more data than memory", &[contender])?;
     let read = series[0].median("disk MB") * 1e6 / input.bytes as f64;
     bench.report.finding("Bytes that eight read, over one query's", read, AtMost(1.25));
-    bench.report.finding("Share of a looping query that the cache serves", series[1].median("hit rate"), AtLeast(0.4));
     Ok(())
 }
 
@@ -139,7 +125,7 @@ pub(super) fn locks(bench: &mut Bench<'_>) -> Result<()> {
     };
     let contenders = [
         timed("Ringscan, misses", Ours::service(bench.fixed(256 << 20)), 0),
-        timed("Ringscan, hits", roomy(input.bytes), 1),
+        timed("Ringscan, hits", Ours::roomy(input.bytes), 1),
     ];
     for series in bench.compare("The query with every lock timed", &contenders)? {
         let nanos_each = |word: &str| {

@@ -2,12 +2,14 @@
 
 use anyhow::Result;
 
-use super::{Bench, the_query};
-use crate::contenders::Ours;
+use crate::bench::{Bench, the_query};
 use crate::data::{Dataset, events};
+use crate::input::Input;
+use crate::reader::{Ours, Reader};
 use crate::report::Target::{AtLeast, AtMost};
 use crate::rounds::Contender;
-use crate::trial::{Input, Reader, Start, Work};
+use crate::trial::{Start, Work};
+use crate::{peers, search};
 
 const EVERY_COLUMN: &str = "SELECT max(time), max(session_id), min(customer_id), sum(bitrate_kbps), max(buffer_ms), \
     sum(play_ms), sum(bytes_sent), sum(dropped_frames), max(rtt_ms), count(*) FILTER (WHERE event = 'exit'), \
@@ -23,7 +25,8 @@ fn in_256_mib() -> Reader {
 pub(super) fn memory(bench: &mut Bench<'_>) -> Result<()> {
     let (rows, work) = (bench.fixed(43_000_000), Work::Sql(EVERY_COLUMN.into(), 1));
     let input = Input { bytes: rows * events::ROW_BYTES, ..Dataset::Events { files: 1, rows }.prepare(&bench.dir)? };
-    let readers = [("Ringscan, 256 MiB", in_256_mib()), ("mmap", bench.mmap(Start::NewProcess)?)];
+    let readers =
+        [("Ringscan, 256 MiB", in_256_mib()), ("mmap", search::mmap_for_the_query(bench, Start::NewProcess)?)];
     let contenders = readers.map(|(name, reader)| Contender::new(name, reader, &work, &input, Start::NewProcess));
     let series = bench.compare("Every column of one 5 GB batch", &contenders)?;
     bench.report.finding("Peak resident MiB", series[0].median("peak MiB"), AtMost(400.0));
@@ -73,7 +76,7 @@ pub(super) fn scaling(bench: &mut Bench<'_>) -> Result<()> {
 pub(super) fn batched(bench: &mut Bench<'_>) -> Result<()> {
     let mut readers =
         vec![("Ringscan", Reader::Ringscan(Ours::default())), ("DataFusion's reader", Reader::DataFusion)];
-    readers.extend(bench.peers()?.into_iter().filter(|(name, _)| *name == "Polars"));
+    readers.extend(peers::on_arrow(bench).into_iter().filter(|(name, _)| *name == "Polars"));
     for (codec, lz4) in [("plain", false), ("LZ4", true)] {
         let input = Dataset::Batched { files: 4, rows: bench.rows(), lz4 }.prepare(&bench.dir)?;
         let contender = |(name, reader)| Contender::new(name, reader, &the_query(), &input, Start::NewProcess);

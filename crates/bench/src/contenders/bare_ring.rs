@@ -11,22 +11,11 @@ use std::os::unix::fs::OpenOptionsExt;
 use anyhow::{Result, ensure};
 use io_uring::{IoUring, opcode, squeue, types};
 use memmap2::MmapMut;
-use serde::{Deserialize, Serialize};
 
-use super::Runner;
 use super::layout::{self, READ_BYTES};
-use crate::trial::{Input, Measurement};
-
-#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
-pub(crate) struct RingOptions {
-    pub(crate) depth: usize,
-    pub(crate) registered_buffers: bool,
-    pub(crate) registered_files: bool,
-    /// Without `SINGLE_ISSUER` and `DEFER_TASKRUN`.
-    pub(crate) old_flags: bool,
-    /// Reads go round this much memory, if it is more than those in flight need.
-    pub(crate) memory_bytes: usize,
-}
+use crate::input::Input;
+use crate::reader::RingOptions;
+use crate::trial::{Measurement, Runner};
 
 pub(super) fn prepare(input: &Input, columns: &[String], options: RingOptions) -> Result<Runner<'static>> {
     let (mut files, mut reads, depth) = (Vec::new(), Vec::new(), options.depth);

@@ -1,25 +1,22 @@
 //! Clients that send SQL. They treat Ringscan and its rivals alike.
 
-use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 use datafusion::prelude::SessionContext;
 use futures::TryStreamExt;
 use futures::future::try_join_all;
-use rand::prelude::*;
 use ringscan_sql::Session;
 use tokio::runtime::Runtime;
 use tokio::sync::Semaphore;
 
-use super::Runner;
 use crate::answer::Answer;
-use crate::data::events::QUERY;
-use crate::trial::{Input, Measurement, Table, Work};
+use crate::input::{Input, Table};
+use crate::mix::{self, Request};
+use crate::trial::{Measurement, Runner, Work};
 
-/// How many of ten queries are over a long range.
-const LONG_IN_TEN: usize = 3;
+const WARM_UP_QUERIES_EACH: usize = 2;
 
 #[derive(Clone)]
 pub(crate) enum Sql {
@@ -42,12 +39,19 @@ impl Sql {
         let mut runs = 0;
         Ok(match work {
             Work::Sql(sql, clients) => Box::new(move || runtime.block_on(self.together(sql, *clients))),
-            Work::Mix { clients, queries_each, running_max } => Box::new(move || {
+            Work::InTurn(queries) => Box::new(move || {
+                let mut all = Measurement::default();
+                for sql in queries {
+                    all.answers.extend(runtime.block_on(self.together(sql, 1))?.answers);
+                }
+                Ok(all)
+            }),
+            Work::Mix { clients, queries_each, running_max, seed } => Box::new(move || {
                 // The first run only fills the caches.
-                let count = if runs == 0 { queries_each.div_ceil(3) } else { *queries_each };
+                let count = if runs == 0 { (*queries_each).min(WARM_UP_QUERIES_EACH) } else { *queries_each };
                 runs += 1;
-                let lists = clients.clone().map(|client| ranges(client, runs, count, input.files().count()));
-                runtime.block_on(self.mix(lists, *running_max, input))
+                let lists = clients.clone().map(|client| mix::draw(seed << 16 | runs << 8 | client, count, input));
+                runtime.block_on(self.mix(lists, *running_max))
             }),
             _ => bail!("this work is not SQL"),
         })
@@ -58,70 +62,48 @@ impl Sql {
             let (this, sql) = (self.clone(), sql.to_owned());
             tokio::spawn(async move { this.answer(&sql).await })
         };
-        let mut answers = try_join_all((0..clients).map(client)).await?.into_iter().collect::<Result<Vec<_>>>()?;
-        answers.dedup_by(|one, other| one.agrees_with(other));
-        ensure!(answers.len() == 1, "the clients' answers differ: {answers:?}");
-        Ok(Measurement::of(answers.remove(0)))
+        let mut measurement = Measurement::default();
+        for answer in try_join_all((0..clients).map(client)).await? {
+            measurement.answers.push((sql.into(), answer?));
+        }
+        Ok(measurement)
     }
 
     /// Each client sends its next query when the last is answered. Time in the waiting line counts.
-    async fn mix(
-        &self,
-        lists: impl Iterator<Item = Vec<Range<usize>>>,
-        running_max: usize,
-        input: &Input,
-    ) -> Result<Measurement> {
+    async fn mix(&self, lists: impl Iterator<Item = Vec<Request>>, running_max: usize) -> Result<Measurement> {
         let places = Arc::new(Semaphore::new(running_max));
-        let client = |ranges: Vec<Range<usize>>| {
+        let client = |requests: Vec<Request>| {
             let (this, places) = (self.clone(), Arc::clone(&places));
             tokio::spawn(async move {
                 let mut done = Vec::new();
-                for range in ranges {
+                for request in requests {
                     let (began, _place) = (Instant::now(), places.acquire().await?);
-                    let answer = this.answer(&QUERY.replace("FROM t", &format!("FROM {}", name(&range)))).await?;
-                    done.push((range, answer, began.elapsed().as_secs_f64()));
+                    let answer = this.answer(&request.sql).await?;
+                    done.push((request, answer, began.elapsed().as_secs_f64()));
                 }
                 anyhow::Ok(done)
             })
         };
-        let (mut measurement, mut files) = (Measurement::default(), 0);
+        let (mut measurement, mut bytes) = (Measurement::default(), 0);
         for done in try_join_all(lists.map(client)).await? {
-            for (range, answer, seconds) in done? {
-                let earlier = measurement.answers.insert(name(&range), answer.clone());
-                ensure!(earlier.is_none_or(|earlier| earlier == answer), "two answers for files {range:?} differ");
+            for (request, answer, seconds) in done? {
+                measurement.answers.push((request.sql, answer));
                 measurement.latencies.push(seconds);
-                files += range.len();
+                bytes += request.bytes;
             }
         }
-        let bytes = input.bytes as f64 * files as f64 / input.files().count() as f64;
-        measurement.figures.insert("needed MB".into(), bytes / 1e6);
+        measurement.figures.insert("needed MB".into(), bytes as f64 / 1e6);
         Ok(measurement)
     }
 }
 
-/// For a mix, one table for each range of files that a client may ask for.
+/// The tables that the queries of `work` name.
 pub(super) fn tables_for(input: &Input, work: &Work) -> Vec<Table> {
-    if !matches!(work, Work::Mix { .. }) {
-        return input.tables.clone();
-    }
-    let files: Vec<_> = input.files().cloned().collect();
-    let ranges = (0..files.len()).flat_map(|start| (start + 1..=files.len()).map(move |end| start..end));
-    ranges.map(|range| Table { name: name(&range), path: None, files: files[range].into() }).collect()
+    if matches!(work, Work::Mix { .. }) { mix::tables(input) } else { input.tables.clone() }
 }
 
-fn name(files: &Range<usize>) -> String {
-    format!("files_{}_{}", files.start, files.end)
-}
-
-/// One client's queries. A short range is one or two files, and a long one a quarter to three quarters of
-/// them all. Recent files are asked for most: a range's age is the square of a uniform draw.
-fn ranges(client: u64, run: u64, count: usize, files: usize) -> Vec<Range<usize>> {
-    let mut rng = StdRng::seed_from_u64(client << 32 | run);
-    let range = |_| {
-        let lens = if rng.random_range(0..10) < LONG_IN_TEN { files / 4..=files * 3 / 4 } else { 1..=2 };
-        let len = rng.random_range(lens).clamp(1, files);
-        let end = files - (rng.random::<f64>().powi(2) * (files - len + 1) as f64) as usize;
-        end - len..end
-    };
-    (0..count).map(range).collect()
+/// With stacks as large as those of `ringscan serve`.
+pub(super) fn runtime(threads: usize) -> Result<Runtime> {
+    let mut builder = tokio::runtime::Builder::new_multi_thread();
+    Ok(builder.worker_threads(threads).thread_stack_size(ringscan_sql::STACK_BYTES).enable_all().build()?)
 }

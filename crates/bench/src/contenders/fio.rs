@@ -5,8 +5,9 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Runner, layout};
-use crate::trial::{Input, Measurement};
+use super::layout;
+use crate::input::Input;
+use crate::trial::{Measurement, Runner};
 
 pub(super) fn prepare<'a>(input: &'a Input, columns: &[String], depth: usize) -> Result<Runner<'a>> {
     let folder = input.tables[0].path.as_ref().context("fio needs a folder")?;

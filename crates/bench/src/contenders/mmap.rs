@@ -2,13 +2,14 @@
 #![allow(unsafe_code)]
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::hint::black_box;
 use std::path::Path;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use arrow::array::{AsArray, RecordBatch};
+use arrow::array::{ArrayRef, AsArray, RecordBatch, make_array};
 use arrow::buffer::Buffer;
 use arrow::datatypes::{Int64Type, SchemaRef};
 use arrow::error::ArrowError;
@@ -25,73 +26,45 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use datafusion::prelude::{SessionConfig, SessionContext};
 use rayon::prelude::*;
-use serde::{Deserialize, Serialize};
 
-use super::clients::tables_for;
+use super::clients::{Sql, runtime, tables_for};
 use super::pattern::Matcher;
-use super::{BATCH_ROWS, Runner, Sql};
-use crate::answer::Answer;
 use crate::data::footer_of;
+use crate::input::Input;
 use crate::page_cache;
-use crate::trial::{Input, Measurement, Work};
-
-/// Which settings are fastest depends on the kernel and the case, so the benchmark searches for them.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Mmap {
-    pub(crate) advice: Advice,
-    pub(crate) batch_rows: usize,
-    pub(crate) threads_per_core: usize,
-}
-
-/// What `madvise` is told.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Advice {
-    Normal,
-    Sequential,
-    HugePage,
-}
-
-impl Default for Mmap {
-    fn default() -> Self {
-        Self { advice: Advice::HugePage, batch_rows: BATCH_ROWS, threads_per_core: 1 }
-    }
-}
+use crate::reader::{Advice, Mmap};
+use crate::trial::{Measurement, Runner, Work};
 
 /// Work on one batch that needs no SQL.
 type Count<'a> = Box<dyn Fn(&RecordBatch) -> Result<usize> + Sync + 'a>;
 
-impl Mmap {
-    pub(super) fn prepare<'a>(self, input: &'a Input, work: &'a Work) -> Result<Runner<'a>> {
-        let threads = self.threads_per_core * std::thread::available_parallelism()?.get();
-        let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build()?;
-        let files = pool.install(|| {
-            let open = |path| Ok((path, Arc::new(Mapped::open(Path::new(path), self.advice)?)));
-            input.files().collect::<Vec<_>>().into_par_iter().map(open).collect::<Result<HashMap<_, _>>>()
-        })?;
-        let count: Count<'_> = match work {
-            Work::Scan(columns) => Box::new(|batch| touch(batch, columns)),
-            Work::Pattern => Box::new(|batch| {
-                let mut matcher = Matcher::default();
-                matcher.feed(&batch["session_id"], &batch["event"]);
-                Ok(matcher.matches)
-            }),
-            _ => {
-                let config = SessionConfig::new().with_batch_size(self.batch_rows).with_target_partitions(threads);
-                let context = SessionContext::new_with_config(config);
-                for table in tables_for(input, work) {
-                    let files = table.files.iter().map(|path| Arc::clone(&files[path])).collect();
-                    context.register_table(&table.name, provider(files, threads)?)?;
-                }
-                let runtime =
-                    tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
-                return Sql::Rival(context).runner(runtime, input, work);
+pub(super) fn prepare<'a>(settings: Mmap, input: &'a Input, work: &'a Work) -> Result<Runner<'a>> {
+    let threads = settings.threads_per_core * std::thread::available_parallelism()?.get();
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build()?;
+    let files = pool.install(|| {
+        let open = |path| Ok((path, Arc::new(Mapped::open(Path::new(path), settings.advice)?)));
+        input.files().collect::<Vec<_>>().into_par_iter().map(open).collect::<Result<HashMap<_, _>>>()
+    })?;
+    let count: Count<'_> = match work {
+        Work::Scan(columns) => Box::new(|batch| touch(batch, columns)),
+        Work::Pattern => Box::new(|batch| {
+            let mut matcher = Matcher::default();
+            matcher.feed(&batch["session_id"], &batch["event"]);
+            Ok(matcher.matches)
+        }),
+        _ => {
+            let config = SessionConfig::new().with_batch_size(settings.batch_rows).with_target_partitions(threads);
+            let context = SessionContext::new_with_config(config);
+            let mut slices = Slices::new();
+            for table in tables_for(input, work) {
+                let files = table.files.iter().map(|path| Arc::clone(&files[path])).collect();
+                context.register_table(&table.name, provider(files, threads, &mut slices)?)?;
             }
-        };
-        let batches: Vec<_> = files.values().flat_map(|file| file.batches.iter().flatten().cloned()).collect();
-        Ok(Box::new(move || {
-            Ok(Measurement::of(Answer::count(pool.install(|| batches.par_iter().map(&count).sum::<Result<_>>())?)))
-        }))
-    }
+            return Sql::Rival(context).runner(runtime(threads)?, input, work);
+        }
+    };
+    let batches: Vec<_> = files.values().flat_map(|file| file.batches.iter().flatten().cloned()).collect();
+    Ok(Box::new(move || Ok(Measurement::of_count(pool.install(|| batches.par_iter().map(&count).sum::<Result<_>>())?))))
 }
 
 /// A bare scan: one value from each page of some integer columns. It returns the rows.
@@ -165,30 +138,64 @@ impl Mapped {
     }
 }
 
-fn provider(files: Vec<Arc<Mapped>>, partitions: usize) -> Result<Arc<dyn TableProvider>> {
-    let schema = files.first().context("there are no files")?.schema.clone();
-    match files.iter().map(|file| file.batches.clone()).collect::<Option<Vec<_>>>() {
-        Some(batches) => in_memory(schema, &batches.concat(), partitions),
-        None => Ok(Arc::new(Compressed { files, schema, projection: None, part: (0, partitions) })),
-    }
-}
+/// The slices of each file that has been cut, by the address of its mapping. Tables that share a file share these,
+/// since in the production case their memory would otherwise come out of the page cache.
+type Slices = HashMap<*const u8, Partitions>;
 
-/// Large batches are cut evenly, and small ones are dealt out in long stretches.
-pub(super) fn in_memory(
-    schema: SchemaRef,
-    batches: &[RecordBatch],
-    partitions: usize,
-) -> Result<Arc<dyn TableProvider>> {
+/// The batches of each partition.
+type Partitions = Vec<Vec<RecordBatch>>;
+
+/// A few large batches are cut evenly, and many small ones are dealt out in long stretches.
+fn provider(files: Vec<Arc<Mapped>>, partitions: usize, slices: &mut Slices) -> Result<Arc<dyn TableProvider>> {
+    let schema = files.first().context("there are no files")?.schema.clone();
+    let Some(batches) = files.iter().map(|file| file.batches.as_deref()).collect::<Option<Vec<_>>>() else {
+        return Ok(Arc::new(Compressed { files, schema, projection: None, part: (0, partitions) }));
+    };
+    let count: usize = batches.iter().map(|batches| batches.len()).sum();
     let mut parts = vec![Vec::new(); partitions];
-    for (number, batch) in batches.iter().enumerate() {
-        if batches.len() >= 16 * partitions {
-            parts[number * partitions / batches.len()].push(batch.clone());
-            continue;
+    if count >= 16 * partitions {
+        for (number, batch) in batches.into_iter().flatten().enumerate() {
+            parts[number * partitions / count].push(batch.clone());
         }
-        let cut = |part: usize| batch.num_rows() * part / partitions;
-        parts.iter_mut().enumerate().for_each(|(at, part)| part.push(batch.slice(cut(at), cut(at + 1) - cut(at))));
+    } else {
+        for (file, batches) in files.iter().zip(batches) {
+            let its_slices = match slices.entry(file.bytes.as_ptr()) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(unknown) => unknown.insert(cut_evenly(batches, partitions)?),
+            };
+            for (part, slices) in parts.iter_mut().zip(its_slices) {
+                part.extend_from_slice(slices);
+            }
+        }
     }
     Ok(Arc::new(MemTable::try_new(schema, parts)?))
+}
+
+/// Gives each partition an equal slice of every batch.
+pub(super) fn cut_evenly(batches: &[RecordBatch], partitions: usize) -> Result<Partitions> {
+    let mut parts = vec![Vec::new(); partitions];
+    for batch in batches {
+        let cut = |part: usize| batch.num_rows() * part / partitions;
+        for (at, part) in parts.iter_mut().enumerate() {
+            let slice = batch.slice(cut(at), cut(at + 1) - cut(at));
+            part.push(RecordBatch::try_new(slice.schema(), slice.columns().iter().map(with_true_size).collect())?);
+        }
+    }
+    Ok(parts)
+}
+
+/// The same array, with no copy. A slice of a mapping reports the whole file as its size, which would mislead
+/// DataFusion when it plans a join.
+fn with_true_size(array: &ArrayRef) -> ArrayRef {
+    let exact = |buffer: &Buffer| {
+        let (start, owner) = (NonNull::from(buffer.as_slice()).cast(), Arc::new(buffer.clone()));
+        // SAFETY: the new buffer owns the old one, and covers the same bytes.
+        unsafe { Buffer::from_custom_allocation(start, buffer.len(), owner) }
+    };
+    let data = array.to_data();
+    let buffers = data.buffers().iter().map(exact).collect();
+    // SAFETY: each buffer is replaced by one with the same bytes, so the array is as valid as it was.
+    make_array(unsafe { data.into_builder().buffers(buffers).build_unchecked() })
 }
 
 /// A table, or one partition of a scan of it, that decompresses only the columns asked for.

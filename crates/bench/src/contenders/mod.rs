@@ -20,19 +20,11 @@ use nix::sys::resource::{Resource, setrlimit};
 use ringscan_server::{Client, Security};
 use tokio::runtime::Runtime;
 
-pub(crate) use self::bare_ring::RingOptions;
 pub(crate) use self::clients::Sql;
-pub(crate) use self::first_port::PortStep;
-pub(crate) use self::mmap::{Advice, Mmap};
-pub(crate) use self::ours::Ours;
+use crate::input::{Input, Table};
 use crate::process;
-use crate::trial::{Figures, Input, Measurement, Reader, Start, Table, Trial, Work};
-
-/// The batch size of Ringscan's own session, which rivals get unless another is faster for them.
-const BATCH_ROWS: usize = 32 << 10;
-
-/// A reader that is set up. Each call does the work once.
-type Runner<'a> = Box<dyn FnMut() -> Result<Measurement> + 'a>;
+use crate::reader::{BATCH_ROWS, Reader};
+use crate::trial::{Figures, Runner, Start, Trial, Work};
 
 /// Plays the child's part in the protocol of [`crate::trial`].
 pub(crate) fn serve() -> Result<()> {
@@ -59,6 +51,8 @@ pub(crate) fn serve() -> Result<()> {
             measurement.figures.insert(name, count);
         }
         measurement.figures.insert("peak MiB".into(), process::status("VmHWM")? / 1024.0);
+        let own_kib = process::status("RssAnon")? + process::status("RssShmem")?;
+        measurement.figures.insert("own memory MB".into(), own_kib * 1024.0 / 1e6);
         writeln!(io::stdout(), "{}", serde_json::to_string(&measurement)?)?;
     }
     // Unmapping gigabytes in order would only make the next trial wait.
@@ -67,15 +61,15 @@ pub(crate) fn serve() -> Result<()> {
 
 fn prepare(Trial { reader, work, input, .. }: &Trial) -> Result<Runner<'_>> {
     match (reader, work) {
-        (Reader::Ringscan(ours), _) => ours.prepare(input, work),
-        (Reader::Server(ours, address), _) => ours.serve(input, work, *address),
+        (Reader::Ringscan(ours), _) => ours::prepare(ours, input, work),
+        (Reader::Server(ours, address), _) => ours::serve(ours, input, work, *address),
         (Reader::Client(address), _) => {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
             Sql::Server(runtime.block_on(Client::connect(&address.to_string(), &Security::new()))?)
                 .runner(runtime, input, work)
         }
-        (Reader::Mmap(mmap), _) => mmap.prepare(input, work),
-        (Reader::FirstPort(step), Work::Sql(sql, 1)) => step.prepare(input, sql),
+        (Reader::Mmap(mmap), _) => mmap::prepare(*mmap, input, work),
+        (Reader::FirstPort(step), Work::Sql(sql, 1)) => first_port::prepare(*step, input, sql),
         (Reader::BareRing(options), Work::Scan(columns)) => bare_ring::prepare(input, columns, *options),
         (Reader::Fio { depth }, Work::Scan(columns)) => fio::prepare(input, columns, *depth),
         (Reader::DataFusion, _) => {

@@ -1,126 +1,147 @@
 //! Ringscan, through its public API.
 
 use std::net::SocketAddr;
-use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
+use datafusion::execution::SessionStateBuilder;
+use datafusion::functions_aggregate::sum::sum_udaf;
 use datafusion::prelude::SessionConfig;
 use ringscan::internal::sync::hold_times;
-use ringscan::{Engine, IoBackend, MemoryGrowth, ScanOptions, Snapshot, Source};
+use ringscan::{Engine, IoBackend, MemoryGrowth, PackOptions, ScanOptions, Snapshot, Source};
 use ringscan_server::{Security, Server};
 use ringscan_sql::Session;
-use serde::{Deserialize, Serialize};
-use tokio::runtime::Runtime;
 
-use super::clients::tables_for;
-use super::{Runner, Sql, pattern};
-use crate::answer::Answer;
+use super::clients::{Sql, runtime, tables_for};
+use super::pattern;
 use crate::data::events::{QUERY_COLUMNS, noise};
-use crate::trial::{Input, Measurement, Table, Work};
+use crate::input::{Input, Table};
+use crate::reader::{Growth, Ours};
+use crate::trial::{Measurement, Runner, Work};
+
+/// How the pool grows by default in the Python package, `ringscan serve` and `ringscan worker`. It must follow them.
+const SERVER_GROWTH: MemoryGrowth = MemoryGrowth::OnDemand;
 
 const SHORT_SCANS: usize = 100;
 const SHORT_SCAN_ROWS: u64 = 1 << 20;
 const TRACE_STEP: Duration = Duration::from_millis(4);
 
-/// The default is the engine's own defaults.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub(crate) struct Ours {
-    pub(crate) memory_bytes: Option<usize>,
-    pub(crate) prefaulted: bool,
-    pub(crate) pread: bool,
-    pub(crate) in_flight_bytes: Option<usize>,
-    pub(crate) index_dir: Option<PathBuf>,
-    pub(crate) no_zone_maps: bool,
-    pub(crate) no_filter_first: bool,
-    /// Samples the reads in flight.
-    pub(crate) traced: bool,
-    /// Times every lock.
-    pub(crate) timed_locks: bool,
+fn build_engine(ours: &Ours) -> Result<Engine> {
+    let growth = match ours.growth {
+        Growth::LibraryDefault => MemoryGrowth::default(),
+        Growth::ServerDefault => SERVER_GROWTH,
+        Growth::Prefaulted => MemoryGrowth::AtStart,
+    };
+    let mut builder = Engine::builder().with_memory_growth(growth).with_packing(!ours.no_packing);
+    if ours.pread {
+        builder = builder.with_io_backend(IoBackend::Pread);
+    }
+    if let Some(bytes) = ours.memory_bytes {
+        builder = builder.with_memory_bytes(bytes);
+    }
+    if let Some(bytes) = ours.in_flight_bytes {
+        builder = builder.with_in_flight_bytes_max(bytes);
+    }
+    Ok(builder.build()?)
 }
 
-impl Ours {
-    /// A running service: it has paid for its memory before the query comes.
-    pub(crate) fn service(memory_bytes: u64) -> Self {
-        Self { memory_bytes: Some(memory_bytes.max(16 << 20) as usize), prefaulted: true, ..Self::default() }
+/// With the limits that `ringscan serve` has by default.
+pub(super) fn serve(ours: &Ours, input: &Input, work: &Work, address: SocketAddr) -> Result<Runner<'static>> {
+    let (engine, runtime) = (build_engine(ours)?, runtime(thread::available_parallelism()?.get())?);
+    let session =
+        Session::builder(&engine).with_concurrent_queries_max(thread::available_parallelism()?.get()).build()?;
+    for table in tables_for(input, work) {
+        session.register(&table.name, engine.table(Source::files(&table.files)));
     }
+    let listener = runtime.block_on(Server::new(&session).bind(address, &Security::new()))?;
+    runtime.spawn(listener.serve(std::future::pending()));
+    Ok(Box::new(move || {
+        let _serving = &runtime;
+        Ok(Measurement::default())
+    }))
+}
 
-    fn engine(&self) -> Result<Engine> {
-        let builder = Engine::builder()
-            .with_io_backend(if self.pread { IoBackend::Pread } else { IoBackend::Auto })
-            .with_memory_growth(if self.prefaulted { MemoryGrowth::AtStart } else { MemoryGrowth::default() });
-        let builder = self.memory_bytes.into_iter().fold(builder, |it, bytes| it.with_memory_bytes(bytes));
-        Ok(self.in_flight_bytes.into_iter().fold(builder, |it, bytes| it.with_in_flight_bytes_max(bytes)).build()?)
-    }
+pub(super) fn prepare<'a>(ours: &'a Ours, input: &'a Input, work: &'a Work) -> Result<Runner<'a>> {
+    let engine = build_engine(ours)?;
+    let mut run = runner(ours, engine.clone(), input, work)?;
+    Ok(Box::new(move || {
+        let copied_bytes = engine.stats().usage.copied_bytes;
+        if ours.timed_locks {
+            hold_times::start();
+        }
+        let began = Instant::now();
+        let mut measurement = if ours.traced { traced(&engine, &mut run) } else { run() }?;
+        let figures = &mut measurement.figures;
+        figures.entry("seconds".into()).or_insert(began.elapsed().as_secs_f64());
+        for (lock, held) in hold_times::stop() {
+            figures.insert(format!("lock {lock}"), held.as_secs_f64());
+        }
+        figures.insert("copied MB".into(), (engine.stats().usage.copied_bytes - copied_bytes) as f64 / 1e6);
+        Ok(measurement)
+    }))
+}
 
-    /// With the limits that `ringscan serve` has by default.
-    pub(super) fn serve(&self, input: &Input, work: &Work, address: SocketAddr) -> Result<Runner<'static>> {
-        let (engine, runtime) = (self.engine()?, Runtime::new()?);
-        let session =
-            Session::builder(&engine).with_concurrent_queries_max(thread::available_parallelism()?.get()).build()?;
-        tables_for(input, work)
-            .iter()
-            .for_each(|table| session.register(&table.name, engine.table(Source::files(&table.files))));
-        let listener = runtime.block_on(Server::new(&session).bind(address, &Security::new()))?;
-        runtime.spawn(listener.serve(std::future::pending()));
-        Ok(Box::new(move || {
-            let _serving = &runtime;
-            Ok(Measurement::default())
-        }))
-    }
+fn runner<'a>(ours: &Ours, engine: Engine, input: &'a Input, work: &'a Work) -> Result<Runner<'a>> {
+    let open = |table: &Table| {
+        let table = engine.table(table.path.as_ref().map_or_else(|| Source::files(&table.files), Into::into));
+        match &ours.index_dir {
+            Some(folder) => table.with_index_dir(folder),
+            None => table,
+        }
+    };
+    let table = open(&input.tables[0]);
+    let count = |count| Ok(Measurement::of_count(count));
+    Ok(match work {
+        Work::Sql(..) | Work::InTurn(_) | Work::Mix { .. } => {
+            let switches = |config: SessionConfig| {
+                config
+                    .set_bool("ringscan.zone_maps", !ours.no_zone_maps)
+                    .set_bool("ringscan.filter_first", !ours.no_filter_first)
+                    .set_bool("ringscan.compute_in_scan", !ours.no_computing)
+            };
+            let mut session = Session::builder(&engine).with_config(switches);
+            if let Some(bytes) = ours.query_memory_bytes {
+                session = session.with_query_memory_bytes(bytes);
+            }
+            if ours.no_overflow_checks {
+                session = session.with_state(without_overflow_checks);
+            }
+            let session = session.build()?;
+            for table in tables_for(input, work) {
+                session.register(&table.name, open(&table));
+            }
+            return Sql::Ringscan(session).runner(runtime(thread::available_parallelism()?.get())?, input, work);
+        }
+        Work::Scan(columns) => {
+            let options = ScanOptions::new().with_ordered(false);
+            let options = if columns.is_empty() { options } else { options.with_columns(columns) };
+            Box::new(move || count(drain(&table.snapshot().wait()?, &options)?))
+        }
+        Work::Pack => {
+            let folder = ours.index_dir.as_ref().context("packing needs a folder of its own")?;
+            if folder.exists() {
+                std::fs::remove_dir_all(folder)?;
+            }
+            Box::new(move || Ok(table.pack(&PackOptions::new()).wait().map(|_| Measurement::default())?))
+        }
+        Work::Translated { .. } => anyhow::bail!("only a peer takes a translated query"),
+        Work::Pattern => Box::new(move || count(pattern::count_matches(&engine, &table.snapshot().wait()?)?)),
+        Work::ShortScans { beside } => Box::new(move || {
+            let p95 = short_scans(&table.snapshot().wait()?, *beside)?;
+            Ok(Measurement { figures: [("seconds".into(), p95.as_secs_f64())].into(), ..Measurement::default() })
+        }),
+    })
+}
 
-    pub(super) fn prepare<'a>(&'a self, input: &'a Input, work: &'a Work) -> Result<Runner<'a>> {
-        let engine = self.engine()?;
-        let mut run = self.runner(engine.clone(), input, work)?;
-        Ok(Box::new(move || {
-            let copied_bytes = engine.stats().usage.copied_bytes;
-            if self.timed_locks {
-                hold_times::start();
-            }
-            let began = Instant::now();
-            let mut measurement = if self.traced { traced(&engine, &mut run) } else { run() }?;
-            let figures = &mut measurement.figures;
-            figures.entry("seconds".into()).or_insert(began.elapsed().as_secs_f64());
-            for (lock, held) in hold_times::stop() {
-                figures.insert(format!("lock {lock}"), held.as_secs_f64());
-            }
-            figures.insert("copied MB".into(), (engine.stats().usage.copied_bytes - copied_bytes) as f64 / 1e6);
-            Ok(measurement)
-        }))
-    }
-
-    fn runner<'a>(&self, engine: Engine, input: &'a Input, work: &'a Work) -> Result<Runner<'a>> {
-        let open = |table: &Table| {
-            let table = engine.table(table.path.as_ref().map_or_else(|| Source::files(&table.files), Into::into));
-            self.index_dir.iter().fold(table, ringscan::Table::with_index_dir)
-        };
-        let table = open(&input.tables[0]);
-        let count = |count| Ok(Measurement::of(Answer::count(count)));
-        Ok(match work {
-            Work::Sql(..) | Work::Mix { .. } => {
-                let switches = |config: SessionConfig| {
-                    config
-                        .set_bool("ringscan.zone_maps", !self.no_zone_maps)
-                        .set_bool("ringscan.filter_first", !self.no_filter_first)
-                };
-                let session = Session::builder(&engine).with_config(switches).build()?;
-                tables_for(input, work).iter().for_each(|table| session.register(&table.name, open(table)));
-                return Sql::Ringscan(session).runner(Runtime::new()?, input, work);
-            }
-            Work::Scan(columns) => {
-                let options = ScanOptions::new().with_ordered(false);
-                let options = if columns.is_empty() { options } else { options.with_columns(columns) };
-                Box::new(move || count(drain(&table.snapshot().wait()?, &options)?))
-            }
-            Work::Pattern => Box::new(move || count(pattern::count_matches(&engine, &table.snapshot().wait()?)?)),
-            Work::ShortScans { beside } => Box::new(move || {
-                let p95 = short_scans(&table.snapshot().wait()?, *beside)?;
-                Ok(Measurement { figures: [("seconds".into(), p95.as_secs_f64())].into(), ..Measurement::default() })
-            }),
-        })
-    }
+fn without_overflow_checks(mut state: SessionStateBuilder) -> SessionStateBuilder {
+    let rules = state.analyzer_rules().get_or_insert_default();
+    let all = rules.len();
+    rules.retain(|rule| !matches!(rule.name(), "checked_arithmetic" | "better_aggregates"));
+    assert_eq!(rules.len() + 2, all, "the rules that check for overflows have other names");
+    state.aggregate_functions().get_or_insert_default().push(sum_udaf());
+    state
 }
 
 fn traced(engine: &Engine, run: &mut Runner<'_>) -> Result<Measurement> {

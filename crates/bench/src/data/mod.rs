@@ -2,6 +2,8 @@
 
 pub(crate) mod events;
 mod one_batch;
+pub(crate) mod skewed;
+pub(crate) mod tpch;
 
 use std::fs::{self, File};
 use std::io::BufWriter;
@@ -10,7 +12,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use arrow::array::{ArrayRef, Int64Array, LargeBinaryArray, RecordBatch};
+use arrow::array::{ArrayRef, DictionaryArray, Int32Array, Int64Array, LargeBinaryArray, RecordBatch, StringArray};
+use arrow::compute::cast;
+use arrow::datatypes::DataType;
 use arrow::ipc::CompressionType;
 use arrow::ipc::writer::{FileWriter, IpcWriteOptions};
 use indicatif::{ProgressBar, ProgressStyle};
@@ -18,7 +22,7 @@ use nix::sys::statvfs::statvfs;
 use rayon::prelude::*;
 
 pub(crate) use self::one_batch::footer_of;
-use crate::trial::{Input, Table};
+use crate::input::{Input, Table};
 
 /// A folder of files.
 #[derive(Debug, Clone, Copy)]
@@ -27,25 +31,33 @@ pub(crate) enum Dataset {
     Events { files: u64, rows: u64 },
     /// Events, in batches of 64Ki rows.
     Batched { files: u64, rows: u64, lz4: bool },
+    /// Skewed events, in one batch a file.
+    Skewed { files: u64, rows: u64 },
+    /// One table of TPC-H, in one batch a file, at so many hundredths of scale factor 1.
+    Tpch { table: tpch::Table, hundredths: u64 },
     /// Integer columns `c0`, `c1` and so on.
     Grid { files: u64, batches: u64, rows: u64, columns: u64 },
+    /// Four columns of random 64-bit integers, `c0` to `c3`, in one batch a file.
+    Noise { files: u64, rows: u64 },
+    /// One column `word`, with a distinct value for every eight rows, as text or as a dictionary.
+    Words { rows: u64, is_dictionary: bool },
     /// One binary column `c0`.
     Blobs { values: u64, bytes: u64 },
 }
 
 impl Dataset {
-    /// The files as the table `t`. They are written unless they are there.
+    /// The files as one table, which outside TPC-H is `t`. They are written unless they are there.
     pub(crate) fn prepare(self, root: &Path) -> Result<Input> {
         let folder = self.folder(root)?;
-        let mut files = fs::read_dir(&folder)?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
-        files.sort();
+        let dataset = folder.file_name().unwrap_or_default().display().to_string();
+        let name = if let Self::Tpch { table, .. } = self { table.name } else { "t" };
         let bytes = match self {
             Self::Events { files, rows } | Self::Batched { files, rows, lz4: false } => {
                 events::query_bytes(files * rows)
             }
             _ => 0,
         };
-        Ok(Input { tables: vec![Table { name: "t".into(), path: Some(folder), files }], bytes })
+        Ok(Input { dataset, tables: vec![Table::listed(name, folder, "arrow")?], bytes })
     }
 
     fn folder(self, root: &Path) -> Result<PathBuf> {
@@ -54,8 +66,16 @@ impl Dataset {
             Self::Batched { files, rows, lz4 } => {
                 (format!("{}-{files}x{rows}", if lz4 { "lz4" } else { "batched" }), files, rows * events::ROW_BYTES)
             }
+            Self::Skewed { files, rows } => (format!("skewed-{files}x{rows}"), files, rows * skewed::ROW_BYTES),
+            Self::Tpch { table, hundredths } => {
+                (format!("tpch-{hundredths}-{}", table.name), table.files, table.bytes * hundredths / 100 / table.files)
+            }
             Self::Grid { files, batches, rows, columns } => {
                 (format!("grid-{files}x{batches}x{rows}x{columns}"), files, batches * columns * (rows * 9 + 200))
+            }
+            Self::Noise { files, rows } => (format!("noise-{files}x{rows}"), files, rows * 32),
+            Self::Words { rows, is_dictionary } => {
+                (format!("{}-{rows}", if is_dictionary { "dictionary" } else { "words" }), 1, rows * 20)
             }
             Self::Blobs { values, bytes } => (format!("blobs-{values}x{bytes}"), 1, values * bytes),
         };
@@ -96,6 +116,10 @@ impl Dataset {
                     (file * rows..end).step_by(1 << 16).map(|first| events::batch(first..end.min(first + (1 << 16))));
                 write_batches(path, batches, lz4.then_some(CompressionType::LZ4_FRAME))
             }
+            Self::Skewed { rows, .. } => write_batches(path, std::iter::once(skewed::day(file, rows)), None),
+            Self::Tpch { table, hundredths } => {
+                write_batches(path, std::iter::once(table.part(hundredths, file)), None)
+            }
             Self::Grid { batches, rows, columns, .. } => {
                 let batch = |batch: u64| {
                     let values = |at| {
@@ -108,6 +132,20 @@ impl Dataset {
                     )?)
                 };
                 write_batches(path, (file * batches..(file + 1) * batches).map(batch), None)
+            }
+            Self::Noise { rows, .. } => {
+                let values = |at| (file * rows..(file + 1) * rows).map(move |row| events::noise(row, at) as i64);
+                let column = |at| (format!("c{at}"), Arc::new(Int64Array::from_iter_values(values(at))) as ArrayRef);
+                write_batches(path, [Ok(RecordBatch::try_from_iter((0..4).map(column))?)].into_iter(), None)
+            }
+            Self::Words { rows, is_dictionary } => {
+                let words =
+                    StringArray::from_iter_values((0..rows.div_ceil(8)).map(|word| format!("word-{:x}", word * 7919)));
+                let keys = (0..rows).map(|row| (events::noise(row, 0) % rows.div_ceil(8)) as i32);
+                let dictionary: ArrayRef =
+                    Arc::new(DictionaryArray::try_new(Int32Array::from_iter_values(keys), Arc::new(words))?);
+                let column = if is_dictionary { dictionary } else { cast(&dictionary, &DataType::Utf8)? };
+                write_batches(path, [Ok(RecordBatch::try_from_iter([("word", column)])?)].into_iter(), None)
             }
             Self::Blobs { values, bytes } => {
                 let blobs =
@@ -134,6 +172,9 @@ fn write_batches(
     let (first, options) =
         (batches.next().context("a file needs a batch")??, IpcWriteOptions::default().try_with_compression(codec)?);
     let mut writer = FileWriter::try_new_with_options(BufWriter::new(File::create(path)?), &first.schema(), options)?;
-    [Ok(first)].into_iter().chain(batches).try_for_each(|batch| anyhow::Ok(writer.write(&batch?)?))?;
+    writer.write(&first)?;
+    for batch in batches {
+        writer.write(&batch?)?;
+    }
     Ok(writer.finish()?)
 }

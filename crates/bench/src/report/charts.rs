@@ -2,8 +2,8 @@
 
 use std::fmt::{self, Write};
 
-use super::html::Escaped;
-use super::{Curve, Number};
+use super::Curve;
+use super::text::{Escaped, Number};
 use crate::series::Series;
 
 const OURS: &str = "#1f8a70";

@@ -2,7 +2,8 @@
 
 use std::fmt::{self, Write};
 
-use super::{Case, Number, Report, charts};
+use super::text::{Escaped, Number};
+use super::{Case, Report, Table, charts};
 
 const HEAD: &str = r#"<!doctype html>
 <html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width">
@@ -23,18 +24,6 @@ th:first-child { text-align: left } small { display: block; opacity: .65; white-
 each in its own process, and all their answers agree. Ratios are medians of the ratios within each round.</p>
 "#;
 
-/// Text that a browser shows as it is.
-pub(super) struct Escaped<'a>(pub(super) &'a str);
-
-impl fmt::Display for Escaped<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.chars().try_for_each(|character| match character {
-            '&' | '<' | '>' | '"' | '\'' => write!(f, "&#{};", u32::from(character)),
-            _ => f.write_char(character),
-        })
-    }
-}
-
 impl Report {
     pub(crate) fn html(&self) -> Result<String, fmt::Error> {
         let mut page = format!("{HEAD}<dl>");
@@ -42,7 +31,13 @@ impl Report {
             writeln!(page, "<dt>{}</dt><dd>{}</dd>", Escaped(name), Escaped(text))?;
         }
         page.push_str("</dl>");
-        self.cases.iter().try_for_each(|case| write_case(&mut page, case))?;
+        if let Some(summary) = &self.summary {
+            page.push_str("<h2>Headlines</h2>");
+            write_table(&mut page, summary)?;
+        }
+        for case in &self.cases {
+            write_case(&mut page, case)?;
+        }
         for curve in &self.curves {
             writeln!(page, "<h2>{}</h2>", Escaped(curve.title))?;
             charts::line(&mut page, curve)?;
@@ -53,8 +48,12 @@ impl Report {
 
 fn write_case(page: &mut String, case: &Case) -> fmt::Result {
     let figures = case.figures();
-    writeln!(page, "<h2>{}</h2>", Escaped(&case.title))?;
-    charts::bars(page, &case.contenders, if figures.contains(&"p95 s") { "p95 s" } else { "seconds" })?;
+    let run = case.run.map(|run| format!(" (run {run})")).unwrap_or_default();
+    writeln!(page, "<h2>{}{run}</h2>", Escaped(&case.title))?;
+    match &case.table {
+        Some(table) => write_table(page, table)?,
+        None => charts::bars(page, &case.contenders, if figures.contains(&"p95 s") { "p95 s" } else { "seconds" })?,
+    }
     page.push_str("<ul>");
     for finding in &case.findings {
         let (class, what) = (if finding.met == Some(false) { "missed" } else { "" }, Escaped(&finding.what));
@@ -65,7 +64,11 @@ fn write_case(page: &mut String, case: &Case) -> fmt::Result {
             finding.verdict()
         )?;
     }
-    writeln!(page, r#"</ul><div class="scroll"><table><tr><th></th><th>{}</th></tr>"#, figures.join("</th><th>"))?;
+    page.push_str("</ul>");
+    if case.contenders.is_empty() {
+        return Ok(());
+    }
+    writeln!(page, r#"<div class="scroll"><table><tr><th></th><th>{}</th></tr>"#, figures.join("</th><th>"))?;
     for series in &case.contenders {
         write!(page, "<tr><th>{}</th>", Escaped(&series.name))?;
         for figure in &figures {
@@ -76,4 +79,18 @@ fn write_case(page: &mut String, case: &Case) -> fmt::Result {
         page.push_str("</tr>\n");
     }
     page.write_str("</table></div>\n")
+}
+
+fn write_table(page: &mut String, table: &Table) -> fmt::Result {
+    page.push_str(r#"<div class="scroll"><table><tr>"#);
+    for heading in &table.headings {
+        write!(page, "<th>{}</th>", Escaped(heading))?;
+    }
+    for (name, values) in &table.rows {
+        write!(page, "</tr>\n<tr><th>{}</th>", Escaped(name))?;
+        for &value in values {
+            write!(page, "<td>{}</td>", Number(value))?;
+        }
+    }
+    page.write_str("</tr></table></div>\n")
 }

@@ -2,21 +2,24 @@
 
 mod charts;
 mod html;
+mod table;
+mod text;
 
 use std::fmt;
 
 use serde::Serialize;
 
-use crate::series::Series;
+pub(crate) use self::table::Table;
+use self::text::Number;
+use crate::series::{Series, percentile};
 
 /// The figures that tables show, in order. The JSON file has them all.
-const SHOWN: [&str; 14] = [
+const SHOWN: [&str; 13] = [
     "seconds",
     "GB/s",
     "queries/s",
     "p50 s",
     "p95 s",
-    "p99 s",
     "CPU s",
     "disk MB",
     "hit rate",
@@ -33,12 +36,29 @@ pub(crate) struct Report {
     setup: Vec<(String, String)>,
     cases: Vec<Case>,
     curves: Vec<Curve>,
+    headlines: Vec<Headline>,
+    /// The range of each headline over the runs.
+    summary: Option<Table>,
+    /// The number of the present run, if there are several.
+    #[serde(skip)]
+    run: Option<u16>,
+}
+
+/// A finding that is followed from run to run.
+#[derive(Debug, Serialize)]
+struct Headline {
+    name: String,
+    values: Vec<f64>,
+    target: Option<Target>,
 }
 
 #[derive(Debug, Serialize)]
 struct Case {
     title: String,
+    run: Option<u16>,
+    /// A case has either its contenders' series or a table.
     contenders: Vec<Series>,
+    table: Option<Table>,
     findings: Vec<Finding>,
 }
 
@@ -65,18 +85,41 @@ pub(crate) struct Curve {
 }
 
 impl Report {
+    /// A line that is already there is not repeated.
     pub(crate) fn setup(&mut self, name: &str, text: impl fmt::Display) {
-        println!("- {name}: {}", text.to_string().replace(char::is_control, " "));
-        self.setup.push((name.into(), text.to_string()));
+        let line = (name.to_owned(), text.to_string());
+        if !self.setup.contains(&line) {
+            println!("{}", format!("- {name}: {text}").replace(char::is_control, " "));
+            self.setup.push(line);
+        }
+    }
+
+    pub(crate) fn begin_run(&mut self, number: u16) {
+        println!("\n## Run {number}\n");
+        self.run = Some(number);
+    }
+
+    fn new_case(&self, title: &str, contenders: &[Series]) -> Case {
+        Case { title: title.into(), run: self.run, contenders: contenders.into(), table: None, findings: Vec::new() }
+    }
+
+    /// A case that only the JSON file and the page show.
+    pub(crate) fn case_unprinted(&mut self, title: &str, contenders: &[Series]) {
+        self.cases.push(self.new_case(title, contenders));
+    }
+
+    pub(crate) fn table(&mut self, title: &str, table: Table) {
+        println!("\n### {title}\n\n{table}");
+        self.cases.push(Case { table: Some(table), ..self.new_case(title, &[]) });
     }
 
     pub(crate) fn case(&mut self, title: &str, contenders: &[Series]) {
-        let case = Case { title: title.into(), contenders: contenders.into(), findings: Vec::new() };
+        let case = self.new_case(title, contenders);
         let figures = case.figures();
         println!("\n### {title}\n\n| | {} |\n| --- |{}", figures.join(" | "), " ---: |".repeat(figures.len()));
         for series in contenders {
             let cell = |figure: &&str| match (Number(series.median(figure)), series.spread(figure)) {
-                (median, (least, most)) if ["seconds", "p95 s"].contains(figure) => {
+                (median, (least, most)) if *figure == "seconds" => {
                     format!("{median} ({}-{})", Number(least), Number(most))
                 }
                 (median, _) => median.to_string(),
@@ -89,16 +132,36 @@ impl Report {
 
     /// Something that follows from the last case.
     pub(crate) fn finding(&mut self, what: impl Into<String>, value: f64, target: impl Into<Option<Target>>) {
-        let target = target.into();
-        let met = target.map(|target| match target {
-            Target::AtLeast(least) => value >= least,
-            Target::AtMost(most) => value <= most,
-        });
-        let finding = Finding { what: what.into(), value, target, met };
+        let finding = Finding::new(what.into(), value, target.into());
         println!("- {}: {}{}", finding.what, Number(value), finding.verdict());
         if let Some(case) = self.cases.last_mut() {
             case.findings.push(finding);
         }
+    }
+
+    /// A finding that is also given at the end, with its range over the runs.
+    pub(crate) fn headline(&mut self, what: impl Into<String>, value: f64, target: impl Into<Option<Target>>) {
+        let (what, target) = (what.into(), target.into());
+        let name = format!("{}: {what}", self.cases.last().map_or("", |case| &case.title));
+        match self.headlines.iter_mut().find(|headline| headline.name == name) {
+            Some(headline) => headline.values.push(value),
+            None => self.headlines.push(Headline { name, values: vec![value], target }),
+        }
+        self.finding(what, value, target);
+    }
+
+    /// A headline's target is judged on its median.
+    pub(crate) fn sum_up_headlines(&mut self) {
+        if self.headlines.is_empty() {
+            return;
+        }
+        let mut table = Table::new("Over the runs", ["Least", "Median", "Greatest"]);
+        for Headline { name, values, target } in &self.headlines {
+            let range = [0, 50, 100].map(|rank| percentile(values.clone(), rank));
+            table.row(format!("{name}{}", Finding::new(name.clone(), range[1], *target).verdict()), range);
+        }
+        print!("\n## Headlines\n\n{table}");
+        self.summary = Some(table);
     }
 
     pub(crate) fn curve(&mut self, curve: Curve) {
@@ -113,6 +176,14 @@ impl Case {
 }
 
 impl Finding {
+    fn new(what: String, value: f64, target: Option<Target>) -> Self {
+        let met = target.map(|target| match target {
+            Target::AtLeast(least) => value >= least,
+            Target::AtMost(most) => value <= most,
+        });
+        Self { what, value, target, met }
+    }
+
     fn verdict(&self) -> String {
         let outcome = if self.met == Some(true) { "met" } else { "missed" };
         match self.target {
@@ -123,15 +194,19 @@ impl Finding {
     }
 }
 
-/// To three significant digits, or whole.
-struct Number(f64);
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-impl fmt::Display for Number {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.0 {
-            value if value.is_nan() => Ok(()),
-            value if value.fract() == 0.0 => write!(f, "{value:.0}"),
-            value => write!(f, "{value:.*}", (2.0 - value.abs().log10().floor()).clamp(0.0, 5.0) as usize),
+    #[test]
+    fn a_headline_has_its_range_over_the_runs() {
+        let mut report = Report::default();
+        for value in [1.3, 0.9, 1.0] {
+            report.case_unprinted("Cold", &[]);
+            report.headline("Speed", value, Target::AtLeast(1.1));
         }
+        report.sum_up_headlines();
+        let name = "Cold: Speed (target: at least 1.1, missed)";
+        assert_eq!(report.summary.unwrap().rows, [(name.to_owned(), vec![0.9, 1.0, 1.3])]);
     }
 }

@@ -2,10 +2,11 @@
 #![cfg_attr(feature = "loom", allow(dead_code))]
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 static IS_ON: AtomicBool = AtomicBool::new(false);
-static TOTALS: parking_lot::Mutex<Vec<(&str, Duration)>> = parking_lot::Mutex::new(Vec::new());
+static TOTALS: Mutex<Vec<(&str, Duration)>> = Mutex::new(Vec::new());
 
 /// Starts timing every lock in the process.
 pub fn start() {
@@ -15,7 +16,7 @@ pub fn start() {
 /// Stops, and returns the totals by the type that each lock guards. They include the cost of timing.
 pub fn stop() -> Vec<(&'static str, Duration)> {
     IS_ON.store(false, Relaxed);
-    std::mem::take(&mut TOTALS.lock())
+    std::mem::take(&mut TOTALS.lock().unwrap_or_else(PoisonError::into_inner))
 }
 
 #[inline]
@@ -25,7 +26,7 @@ pub(super) fn is_on() -> bool {
 
 #[cold]
 pub(super) fn add(guarded: &'static str, held: Duration) {
-    let mut totals = TOTALS.lock();
+    let mut totals = TOTALS.lock().unwrap_or_else(PoisonError::into_inner);
     match totals.iter_mut().find(|(known, _)| *known == guarded) {
         Some((_, total)) => *total += held,
         None => totals.push((guarded, held)),

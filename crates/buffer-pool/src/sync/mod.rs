@@ -19,7 +19,7 @@ pub use {
     model::{Condvar, Mutex},
 };
 
-/// loom's locks behind parking_lot's signatures.
+/// loom's locks behind the same signatures.
 #[cfg(feature = "loom")]
 #[allow(missing_docs)]
 mod model {
@@ -47,12 +47,13 @@ mod model {
     pub struct Condvar;
 
     impl Condvar {
-        pub fn wait<T>(&self, _: &mut MutexGuard<'_, T>) {
+        pub fn wait<'a, T>(&self, guard: MutexGuard<'a, T>) -> MutexGuard<'a, T> {
             loom::thread::yield_now();
+            guard
         }
 
-        pub fn wait_for<T>(&self, guard: &mut MutexGuard<'_, T>, _: Duration) {
-            self.wait(guard);
+        pub fn wait_for<'a, T>(&self, guard: MutexGuard<'a, T>, _: Duration) -> MutexGuard<'a, T> {
+            self.wait(guard)
         }
 
         pub fn notify_one(&self) {}

@@ -44,7 +44,7 @@ pub(crate) struct Staging {
     stage_limit: Option<u64>,
 }
 
-fn parse_disk_size(text: &str) -> Result<u64, String> {
+pub(super) fn parse_disk_size(text: &str) -> Result<u64, String> {
     if text.contains('%') {
         Err("expected a size such as 500GiB".into())
     } else {
@@ -84,7 +84,7 @@ impl EngineArguments {
             if stage.downloaded_bytes() > 0 {
                 writeln!(std::io::stderr(), "downloaded:      {}", Size(stage.downloaded_bytes()))?;
             }
-            writeln!(std::io::stderr(), "{}", crate::output::printable(&engine.stats().to_string(), true))?;
+            writeln!(std::io::stderr(), "{}", crate::escape::printable(&engine.stats().to_string(), true))?;
         }
         Ok(())
     }

@@ -2,20 +2,22 @@
 
 mod engine;
 mod network;
+mod output;
+#[cfg(test)]
+mod released;
 mod values;
 
-use std::num::NonZero;
 use std::path::PathBuf;
 
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum, ValueHint};
 use ringscan::Source;
 
 pub(crate) use self::engine::Staging;
-use self::engine::{Casts, EngineArguments, SessionArguments};
+use self::engine::{Casts, EngineArguments, SessionArguments, parse_disk_size};
 use self::network::Credentials;
 pub(crate) use self::network::{ServeArguments, ServiceArguments, WorkerArguments};
+pub(crate) use self::output::{Compression, Format, OutputArguments};
 use self::values::parse_rows;
-use crate::output::{Compression, Format};
 
 /// Scans Arrow IPC files with io_uring, O_DIRECT and a cache of its own.
 #[derive(Parser)]
@@ -43,10 +45,12 @@ pub(crate) enum Command {
     Sql(SqlArguments),
     /// Print rows in file order
     Cat(CatArguments),
-    /// Show the schema, rows, batches, compression and bytes of each column
+    /// Show the schema, rows, batches, compression, bytes of each column, and what is indexed and packed
     Inspect(InspectArguments),
     /// Store each column's ranges, so that queries can skip rows from their first run. Only new and changed files are read
     Index(IndexArguments),
+    /// Store packed copies with the index, so that queries read fewer bytes. Only new and changed files are read
+    Pack(PackArguments),
     /// Copy objects from s3://, gs:// or az:// to the staging folder ahead of time
     Stage(StageArguments),
     /// Serve tables over Arrow Flight SQL, with one cache for all clients
@@ -124,6 +128,9 @@ pub(crate) struct InspectArguments {
     /// The same as --format json
     #[arg(long, conflicts_with = "format")]
     pub(crate) json: bool,
+    /// Look for indexes and packed copies in this folder, and not in .ringscan beside the files
+    #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
+    pub(crate) index_dir: Option<PathBuf>,
     #[command(flatten)]
     pub(crate) casts: Casts,
     #[command(flatten)]
@@ -148,29 +155,21 @@ pub(crate) struct IndexArguments {
 }
 
 #[derive(Args)]
+pub(crate) struct PackArguments {
+    #[command(flatten)]
+    pub(crate) files: IndexArguments,
+    /// Only these columns, besides those packed before. a.b is a field of a struct, and "a,b" in double quotes is one name
+    #[arg(long, value_name = "A,B", allow_hyphen_values = true)]
+    pub(crate) columns: Vec<String>,
+    /// The most that the copies may take. The newest files get them [default: no limit]
+    #[arg(long, value_name = "SIZE", value_parser = parse_disk_size)]
+    pub(crate) pack_limit: Option<u64>,
+}
+
+#[derive(Args)]
 pub(crate) struct StageArguments {
     /// An object, a prefix or a glob
     pub(crate) url: PathBuf,
     #[command(flatten)]
     pub(crate) staging: Staging,
-}
-
-#[derive(Args)]
-#[command(next_help_heading = "Output")]
-pub(crate) struct OutputArguments {
-    /// How to write rows [default: by the extension of --output, or else table]
-    #[arg(long, value_enum, ignore_case = true)]
-    pub(crate) format: Option<Format>,
-    /// Write to this file, which appears only once it is complete
-    #[arg(long, short, value_name = "FILE")]
-    pub(crate) output: Option<PathBuf>,
-    /// In CSV, put ' before text that a spreadsheet would run as a formula
-    #[arg(long)]
-    pub(crate) csv_escape_formulas: bool,
-    /// Compress Arrow output. It then scans with a copy [default: none]
-    #[arg(long, value_enum, ignore_case = true, alias = "codec")]
-    pub(crate) compression: Option<Compression>,
-    /// The rows in each batch of Arrow output [default: as they come, at most 32768]
-    #[arg(long, value_name = "ROWS", alias = "batch-size")]
-    pub(crate) batch_rows: Option<NonZero<usize>>,
 }

@@ -9,9 +9,10 @@ use std::{env, fs};
 use anyhow::{Context, Result};
 use clap::{Args, ValueHint};
 use ringscan::internal::parse_size;
+use ringscan::{AutoPack, Engine, PackOptions};
 use ringscan_server::Security;
 
-use super::{EngineArguments, SessionArguments};
+use super::{EngineArguments, SessionArguments, parse_disk_size};
 
 #[derive(Args)]
 pub(crate) struct ServeArguments {
@@ -44,7 +45,7 @@ pub(crate) struct WorkerArguments {
     /// A folder or URL that it may read under. Give at least one
     #[arg(long = "root", value_name = "PATH", required = true)]
     pub(crate) roots: Vec<PathBuf>,
-    /// Look for indexes in this folder, and not beside the files
+    /// Look for indexes and packed copies in this folder, and not beside the files
     #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
     pub(crate) index_dir: Option<PathBuf>,
     /// Memory for sorts, joins and aggregates [default: two thirds of what --memory leaves]
@@ -67,6 +68,12 @@ pub(crate) struct ServiceArguments {
     /// Fault all of --memory in before listening, so that the first queries do not pay for it
     #[arg(long, help_heading = "Engine")]
     pub(crate) prefault: bool,
+    /// Write packed copies and indexes in the background, as files arrive
+    #[arg(long, help_heading = "Engine")]
+    auto_pack: bool,
+    /// The most that those copies may take. The newest files get them [default: 64GiB]
+    #[arg(long, value_name = "SIZE", value_parser = parse_disk_size, requires = "auto_pack", help_heading = "Engine")]
+    pack_limit: Option<u64>,
     #[command(flatten)]
     pub(crate) engine: EngineArguments,
 }
@@ -102,6 +109,12 @@ impl Credentials {
 }
 
 impl ServiceArguments {
+    /// `None` unless the flags ask for it.
+    pub(crate) fn start_packing(&self, engine: &Engine) -> Result<Option<AutoPack>> {
+        let options = self.pack_limit.into_iter().fold(PackOptions::new(), PackOptions::with_disk_bytes_max);
+        Ok(self.auto_pack.then(|| engine.auto_pack(&options)).transpose()?)
+    }
+
     pub(crate) fn security(&self) -> Result<Security> {
         Ok(match self.tls_cert.as_ref().zip(self.tls_key.as_ref()) {
             Some((certificates, key)) => {

@@ -12,7 +12,7 @@ use arrow::datatypes::Schema;
 use arrow::ipc::writer::FileWriter;
 use nix::sys::resource::{UsageWho, getrusage};
 use ringscan::{Engine, ScanOptions, Snapshot};
-use tempfile::TempPath;
+use tempfile::NamedTempFile;
 
 use super::Finding;
 use crate::output::Draft;
@@ -50,7 +50,7 @@ pub(super) fn examine(engine: &Engine, path: &Path) -> Result<Vec<Finding>> {
     }
 }
 
-fn write_test_file(folder: &Path) -> Result<TempPath> {
+fn write_test_file(folder: &Path) -> Result<NamedTempFile> {
     let draft = Draft::create(&Path::new(".").join(folder))?;
     // Values that no layer below can compress.
     let values = (0..1_i64 << 20).map(|row| (row * row).wrapping_mul(0x5851_f42d_4c95_7f2d));

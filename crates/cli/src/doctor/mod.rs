@@ -12,16 +12,18 @@ use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 use ringscan::internal::{Size, limits};
 use ringscan::{Engine, IoBackend, MemoryGrowth, PageSize};
 
-use crate::output::printable;
+use crate::escape::printable;
 
 const POOL_BYTES: usize = 64 << 20;
 const LOCKED_BYTES: u64 = 1 << 20;
+const RAISE_LOCKED_MEMORY: &str =
+    "raise the limit on locked memory: ulimit -l 65536; Docker: --ulimit memlock=67108864; systemd: LimitMEMLOCK=64M";
 
 struct Finding {
     what: &'static str,
     found: String,
     /// Set for a shortfall.
-    fix: Option<&'static str>,
+    fix: Option<String>,
 }
 
 impl Finding {
@@ -29,13 +31,14 @@ impl Finding {
         Self { what, found: found.to_string(), fix: None }
     }
 
-    fn short(what: &'static str, found: impl fmt::Display, fix: &'static str) -> Self {
-        Self { what, found: found.to_string(), fix: Some(fix) }
+    fn short(what: &'static str, found: impl fmt::Display, fix: &str) -> Self {
+        Self { what, found: found.to_string(), fix: Some(fix.to_owned()) }
     }
 }
 
 pub(crate) fn run(path: &Path) -> Result<()> {
-    let pool_bytes = POOL_BYTES.min(limits::memory_bytes() / 4);
+    // A pool that is smaller than one transparent huge page cannot show whether the kernel gives them.
+    let pool_bytes = POOL_BYTES.max(limits::transparent_page_bytes()).min(limits::memory_bytes() / 4);
     let engine = Engine::builder().with_memory_bytes(pool_bytes).with_memory_growth(MemoryGrowth::AtStart).build()?;
     let disk = disk::examine(&engine, path).with_context(|| format!("cannot examine {}", path.display()))?;
     let findings = [io_uring(&engine), huge_pages(&engine), locked_memory()?, memory()].into_iter().chain(disk);
@@ -63,7 +66,9 @@ fn io_uring(engine: &Engine) -> Finding {
     }
     let is_filtered =
         setting("/proc/self/status").lines().any(|line| line.starts_with("Seccomp:") && line.ends_with('2'));
+    let reason = stats.io_fallback_reason.unwrap_or_default();
     let fix = match &*setting("/proc/sys/kernel/io_uring_disabled") {
+        _ if reason.contains("ulimit -l") => RAISE_LOCKED_MEMORY,
         "1" | "2" => "sudo sysctl -w kernel.io_uring_disabled=0",
         _ if is_filtered => {
             "allow io_uring_setup, io_uring_enter and io_uring_register in the seccomp profile\n\
@@ -72,28 +77,24 @@ fn io_uring(engine: &Engine) -> Finding {
         }
         _ => "use Linux 5.15 or later, built with CONFIG_IO_URING=y",
     };
-    let reason = stats.io_fallback_reason.unwrap_or_default();
     Finding::short("io_uring", format_args!("not available, so reads go through pread threads ({reason})"), fix)
 }
 
 fn huge_pages(engine: &Engine) -> Finding {
-    let fix = match engine.stats().page_size {
-        PageSize::ReservedHuge => return Finding::fine("huge pages", "the pool got reserved huge pages"),
-        PageSize::TransparentHuge => return Finding::fine("huge pages", "the pool got transparent huge pages"),
-        _ if setting("/proc/self/status").contains("THP_enabled:\t0") && !setting(THP).contains("[never]") => {
-            "a parent process has turned them off with PR_SET_THP_DISABLE; start Ringscan from one that has not,\n\
-             or reserve pages: sudo sysctl -w vm.nr_hugepages=N, where N is the budget over 2 MiB"
+    let stats = engine.stats();
+    match stats.page_size {
+        PageSize::ReservedHuge => Finding::fine("huge pages", "the pool got reserved huge pages"),
+        PageSize::TransparentHuge => {
+            let page = Size(limits::transparent_page_bytes() as u64);
+            Finding::fine("huge pages", format_args!("the pool got transparent huge pages of {page}"))
         }
-        _ if setting(THP).contains("[madvise]") || setting(THP).contains("[always]") => {
-            "the kernel had none to give: echo madvise | sudo tee /sys/kernel/mm/transparent_hugepage/defrag\n\
-             or reserve pages: sudo sysctl -w vm.nr_hugepages=N, where N is the budget over 2 MiB"
-        }
-        _ => "echo madvise | sudo tee /sys/kernel/mm/transparent_hugepage/enabled",
-    };
-    Finding::short("huge pages", "the pool got 4 KiB pages, which makes direct reads several times slower", fix)
+        _ => Finding::short(
+            "huge pages",
+            "the pool got small pages, which can make direct reads several times slower",
+            &limits::huge_page_advice(stats.budget_bytes),
+        ),
+    }
 }
-
-const THP: &str = "/sys/kernel/mm/transparent_hugepage/enabled";
 
 /// The pool is never locked, so this matters only where a ring's own memory is counted.
 fn locked_memory() -> Result<Finding> {
@@ -109,7 +110,7 @@ fn locked_memory() -> Result<Finding> {
                 "{} cannot be locked; {limit}. That matters only if io_uring fails for lack of memory",
                 Size(LOCKED_BYTES)
             ),
-            "ulimit -l 8192; Docker: --ulimit memlock=8388608; systemd: LimitMEMLOCK=8M",
+            RAISE_LOCKED_MEMORY,
         ),
     })
 }

@@ -8,12 +8,14 @@ use std::path::{Path, PathBuf};
 
 use nix::fcntl::{AT_FDCWD, AtFlags, OFlag};
 use nix::unistd::linkat;
-use tempfile::{Builder, TempPath};
+use ringscan_sql::scratch;
+use tempfile::{Builder, NamedTempFile, TempPath};
 
-const PREFIX: &str = ".ringscan-";
+const PREFIX: &str = ".ringscan-draft-";
 const MODE: u32 = 0o666;
 
-/// Where the file system allows it, the file has no name, so that not even a kill leaves it behind.
+/// Where the file system allows it, the file has no name, so that not even a kill leaves it behind. Elsewhere it
+/// is a [`scratch`] file, which the next draft in its folder removes.
 pub(crate) struct Draft {
     pub(crate) file: File,
     folder: PathBuf,
@@ -22,11 +24,16 @@ pub(crate) struct Draft {
 
 impl Draft {
     pub(crate) fn create(folder: &Path) -> io::Result<Self> {
+        for (path, _held) in scratch::abandoned(folder, PREFIX) {
+            let _ = fs::remove_file(path);
+        }
         let unnamed = File::options().write(true).mode(MODE).custom_flags(OFlag::O_TMPFILE.bits()).open(folder);
         if let Some(file) = unnamed.ok().filter(|file| fs::exists(own_path(file)).unwrap_or(false)) {
+            // It gets a scratch file's name when it is finished.
+            let _ = file.try_lock();
             return Ok(Self { file, folder: folder.into(), name: None });
         }
-        let named = Builder::new().prefix(PREFIX).permissions(Permissions::from_mode(MODE)).tempfile_in(folder)?;
+        let named = scratch::create(Builder::new().prefix(PREFIX).permissions(Permissions::from_mode(MODE)), folder)?;
         let (file, name) = named.into_parts();
         Ok(Self { file, folder: folder.into(), name: Some(name) })
     }
@@ -36,15 +43,16 @@ impl Draft {
         self.name.is_some()
     }
 
-    /// Syncs the file, and gives it a hidden name that is removed unless it is persisted.
-    pub(crate) fn finish(self) -> io::Result<TempPath> {
+    /// Syncs the file, and gives it a hidden name that is removed unless it is persisted. It stays locked until then.
+    pub(crate) fn finish(self) -> io::Result<NamedTempFile> {
         self.file.sync_all()?;
-        if let Some(name) = self.name {
-            return Ok(name);
-        }
         let link =
             |name: &Path| Ok(linkat(AT_FDCWD, &own_path(&self.file), AT_FDCWD, name, AtFlags::AT_SYMLINK_FOLLOW)?);
-        Ok(Builder::new().prefix(PREFIX).make_in(&self.folder, link)?.into_temp_path())
+        let name = match self.name {
+            Some(name) => name,
+            None => Builder::new().prefix(PREFIX).make_in(&self.folder, link)?.into_temp_path(),
+        };
+        Ok(NamedTempFile::from_parts(self.file, name))
     }
 }
 

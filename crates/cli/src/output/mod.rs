@@ -16,33 +16,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use clap::ValueEnum;
 
-pub(crate) use self::cells::{escape_controls, printable};
 pub(crate) use self::draft::Draft;
 use self::plans::{is_plan, write_plans};
 pub(crate) use self::table::write_table;
-use crate::arguments::OutputArguments;
+use crate::arguments::{Format, OutputArguments};
+use crate::escape::escape_controls;
 use crate::progress::Progress;
-
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub(crate) enum Format {
-    /// Aligned columns, for people
-    Table,
-    /// With a header line
-    Csv,
-    /// One object a line
-    Json,
-    /// An Arrow IPC stream, or the file format if --output ends in .arrow, .feather or .ipc
-    Arrow,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub(crate) enum Compression {
-    None,
-    Lz4,
-    Zstd,
-}
 
 pub(crate) struct Output<'a> {
     arguments: &'a OutputArguments,
@@ -152,7 +132,7 @@ impl<'a> Output<'a> {
     pub(crate) fn finish(self) -> Result<()> {
         let Some((draft, target)) = self.staged else { return Ok(()) };
         ensure!(self.results > 0, "no statement gave any columns, so {} was not written", target.display());
-        let persisted = draft.finish().and_then(|name| Ok(name.persist(&target)?));
+        let persisted = draft.finish().and_then(|file| Ok(file.persist(&target).map(drop)?));
         persisted.with_context(|| format!("cannot write {}", target.display()))
     }
 }

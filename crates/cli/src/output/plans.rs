@@ -8,7 +8,7 @@ use arrow::datatypes::Schema;
 use arrow::util::display::array_value_to_string;
 use ringscan_sql::datafusion::logical_expr::LogicalPlan;
 
-use super::printable;
+use crate::escape::printable;
 
 pub(super) fn is_plan(schema: &Schema) -> bool {
     schema.fields() == LogicalPlan::explain_schema().fields()

@@ -3,13 +3,17 @@
 
 use std::collections::VecDeque;
 use std::io::Write;
+use std::sync::Arc;
 
 use anyhow::Result;
-use arrow::array::RecordBatch;
-use arrow::datatypes::Schema;
+use arrow::array::{ArrayRef, AsArray, RecordBatch, StringArray};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Field, Schema};
 use unicode_width::UnicodeWidthStr;
+use uuid::Uuid;
 
-use super::cells::{Cells, printable, with_known_zones};
+use super::cells::{Cells, with_known_zones};
+use crate::escape::printable;
 
 const TERMINAL_END_ROWS: usize = 20;
 const MEASURED_ROWS: usize = 1000;
@@ -70,9 +74,23 @@ pub(crate) fn write_table(
 
 fn rows(batch: &RecordBatch) -> Result<Vec<Row>> {
     let columns = with_known_zones(batch)?;
+    let columns = batch.schema_ref().fields().iter().zip(columns).map(|(field, column)| for_people(field, column));
+    let columns = columns.collect::<Result<Vec<_>>>()?;
     let (cells, mut text) = (Cells::new(batch, &columns)?, String::new());
     let mut cell = |row, column| {
         Ok(if cells.get(row, column, &mut text)? { printable(&text, false).into() } else { "NULL".into() })
     };
     (0..batch.num_rows()).map(|row| (0..columns.len()).map(|column| cell(row, column)).collect()).collect()
+}
+
+/// Shows UUIDs and one-byte booleans as what they stand for. Formats that programs read keep the stored values.
+fn for_people(field: &Field, column: ArrayRef) -> Result<ArrayRef> {
+    Ok(match (field.extension_type_name(), column.data_type()) {
+        (Some("arrow.bool8"), DataType::Int8) => cast(&column, &DataType::Boolean)?,
+        (Some("arrow.uuid"), DataType::FixedSizeBinary(16)) => {
+            let text = |bytes: Option<&[u8]>| Some(Uuid::from_slice(bytes?).ok()?.to_string());
+            Arc::new(StringArray::from_iter(column.as_fixed_size_binary().iter().map(text)))
+        }
+        _ => column,
+    })
 }

@@ -9,7 +9,7 @@ use futures::TryStreamExt;
 use ringscan_sql::datafusion::execution::SendableRecordBatchStream;
 
 use super::Console;
-use crate::output::printable;
+use crate::escape::printable;
 
 const HELP: &str = "\
 .tables             list the tables and views

@@ -2,27 +2,37 @@
 
 use foldhash::HashMap;
 use rayon::prelude::*;
+use ringscan::arrow_array::ArrayRef;
 use ringscan::arrow_array::cast::AsArray;
 use ringscan::arrow_array::types::{Int8Type, Int64Type};
-use ringscan::arrow_array::{Array, ArrayRef};
-use ringscan::{Engine, Result, Snapshot};
+use ringscan::{BatchHandle, Engine, Result, ScanOptions, Snapshot};
 
-/// Each batch goes to one Rayon thread. A session that spans two batches is not counted.
+/// So many rows of the next batch are read ahead, which keeps the disk busy between two batches.
+const HINT_ROWS: u64 = 1 << 20;
+
+/// Each Rayon thread takes a share of the batches. A session that spans two batches is not counted.
 pub(crate) fn count_matches(engine: &Engine, snapshot: &Snapshot) -> Result<usize> {
-    let count_in = |batch| {
-        // The sessions are read while this thread waits for the events.
-        let _hint = engine.prefetch(batch, ["session_id"])?;
-        // One byte a row is cheap to have whole. The wide column streams past it.
-        let events = engine.materialize(batch, "event")?.into_contiguous()?;
-        let (mut matcher, mut row) = (Matcher::default(), 0);
-        for sessions in engine.materialize(batch, "session_id")? {
-            let sessions = sessions?;
-            matcher.feed(&sessions, &events.slice(row, sessions.len()));
-            row += sessions.len();
+    let batches = snapshot.batches().wait()?;
+    let share = batches.len().div_ceil(rayon::current_num_threads()).max(1);
+    batches.par_chunks(share).map(|batches| count_in(engine, batches)).sum()
+}
+
+fn count_in(engine: &Engine, batches: &[BatchHandle]) -> Result<usize> {
+    let columns = ScanOptions::new().with_columns(["session_id", "event"]).with_batch_rows_max(usize::MAX);
+    let first_rows = columns.clone().with_rows(..HINT_ROWS);
+    let (mut matches, mut _hint) = (0, None);
+    for (at, batch) in batches.iter().enumerate() {
+        let next_hint = batches.get(at + 1).map(|next| engine.prefetch_with(next, &first_rows)).transpose()?;
+        let mut matcher = Matcher::default();
+        for part in engine.materialize_with(batch, &columns)? {
+            let part = part?;
+            matcher.feed(&part["session_id"], &part["event"]);
         }
-        Ok(matcher.matches)
-    };
-    snapshot.batches().wait()?.par_iter().map(count_in).sum()
+        matches += matcher.matches;
+        // A hint is kept until its rows have been used.
+        _hint = next_hint;
+    }
+    Ok(matches)
 }
 
 #[derive(Default)]

@@ -1,58 +1,41 @@
-//! The cache between every scan and the disk: chunks, dictionaries and file indexes.
+//! The cache between every scan and the disk: chunks, dictionaries and files' metadata.
 //!
 //! A hit takes one shard's lock and stores a timestamp. Only misses and evictions take the policy's lock.
 //! A miss leaves a claim in the map, so that concurrent misses share one read. An entry is pinned while
 //! anybody else has its value, and eviction passes over it.
 
+#[cfg(test)]
+#[cfg(feature = "loom")]
+mod loom_tests;
+mod packer;
 mod policy;
+mod prefetched;
+mod set_aside;
+mod shared_scans;
 #[cfg(test)]
 #[cfg(not(feature = "loom"))]
 mod traces;
 
 use std::any::Any;
-use std::collections::hash_map::Entry as Place;
+use std::collections::hash_map::Entry as MapEntry;
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use ringscan_buffer_pool::sync::Mutex;
-use ringscan_buffer_pool::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use ringscan_buffer_pool::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-pub(crate) use self::policy::Pressure;
+pub(crate) use self::packer::{PackedTotals, pack_regardless};
 use self::policy::{Policy, Recency, Resident};
-use crate::files::Identity;
-use crate::load::Ticket;
+pub(crate) use self::prefetched::Prefetched;
+pub(crate) use self::shared_scans::{RecentlyLoaded, ScanPosition, SharedScans};
+use crate::chunk::{Chunk, Key};
+use crate::memory::{Evict, Memory, Packing, Pressure};
+use crate::runtime::Priority;
 use crate::runtime::oneshot;
 
 const SHARDS: usize = if cfg!(feature = "loom") { 1 } else { 256 };
-
-/// What is cached, of which version of which file.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct Key {
-    pub(crate) file: Identity,
-    pub(crate) part: Part,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) enum Part {
-    Index,
-    Dictionary {
-        id: i64,
-        position: u64,
-    },
-    /// One field over one window of a batch.
-    Window {
-        batch: u32,
-        field: u32,
-        first_row: u64,
-    },
-    /// One field over a run of small batches.
-    Run {
-        first_batch: u32,
-        field: u32,
-    },
-}
 
 type Value = Arc<dyn Any + Send + Sync>;
 
@@ -62,8 +45,15 @@ struct Entry {
     value: Value,
     bytes: usize,
     recency: Recency,
-    /// Prefetched, and not used since.
-    unused: AtomicBool,
+    /// The prefetch that read it, until somebody else uses it. Otherwise zero, which is no account's id.
+    prefetched_by: AtomicU64,
+    is_packable: bool,
+}
+
+impl Entry {
+    fn chunk(&self) -> Option<&Chunk> {
+        self.value.downcast_ref()
+    }
 }
 
 impl Resident for Arc<Entry> {
@@ -82,11 +72,23 @@ impl Resident for Arc<Entry> {
     fn is_pinned(&self) -> bool {
         Arc::strong_count(&self.value) > 1
     }
+
+    fn is_awaiting_use(&self) -> bool {
+        self.prefetched_by.load(Relaxed) != 0
+    }
+
+    fn is_packable(&self) -> bool {
+        self.is_packable
+    }
 }
 
 enum Slot {
     Ready(Arc<Entry>),
-    Claimed { ticket: Arc<Ticket>, waiters: Vec<oneshot::Sender<Value>> },
+    /// Somebody is loading it. Each waiter comes with the id of its account.
+    Claimed {
+        priority: Arc<Priority>,
+        waiters: Vec<(u64, oneshot::Sender<Value>)>,
+    },
 }
 
 #[repr(align(64))]
@@ -100,13 +102,14 @@ pub(crate) struct Cache {
     policy: Mutex<Policy<Arc<Entry>>>,
     /// Ticks with each insertion and each scan. Hits only read it.
     clock: AtomicU64,
-    unused_bytes: AtomicUsize,
+    pub(crate) prefetched: Prefetched,
+    pub(crate) packed: PackedTotals,
 }
 
 pub(crate) enum Lookup<'a, T> {
     Hit(Arc<T>),
-    /// The holder of this ticket is loading it.
-    Join(Arc<Ticket>, Joined),
+    /// A load with this priority has claimed it.
+    Join(Arc<Priority>, Joined),
     Miss(Claim<'a>),
 }
 
@@ -128,7 +131,7 @@ pub(crate) struct Claim<'a> {
 
 /// What is known of a new entry's future.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Outlook {
+pub(crate) enum CacheHint {
     Unknown,
     /// Every scan of its file needs it, or a service asked to have it warm.
     Needed,
@@ -143,7 +146,8 @@ impl Default for Cache {
             hasher: RandomState::default(),
             policy: Mutex::new(Policy::default()),
             clock: AtomicU64::new(1),
-            unused_bytes: AtomicUsize::new(0),
+            prefetched: Prefetched::default(),
+            packed: PackedTotals::default(),
         }
     }
 }
@@ -153,18 +157,13 @@ impl Cache {
         self.policy.lock().bytes()
     }
 
-    /// The bytes that were prefetched and have not been used since.
-    pub(crate) fn unused_bytes(&self) -> usize {
-        self.unused_bytes.load(Relaxed)
-    }
-
-    /// Sets what follows apart in time from what came before.
+    /// Advances the clock, so that later uses count as more recent than all earlier ones.
     pub(crate) fn tick(&self) -> u64 {
         self.clock.fetch_add(1, Relaxed) + 1
     }
 
     /// Whether `key` is here. A running scan will want it, so it counts as recent, though not as used.
-    pub(crate) fn expect(&self, key: &Key) -> bool {
+    pub(crate) fn peek(&self, key: &Key) -> bool {
         let shard = self.shard(key).lock();
         let Some(Slot::Ready(entry)) = shard.get(key) else { return false };
         entry.recency.refresh(self.clock.load(Relaxed));
@@ -182,45 +181,38 @@ impl Cache {
         self.hit(entry, scan)
     }
 
-    pub(crate) fn lookup<T: Any + Send + Sync>(&self, key: Key, scan: u64, ticket: &Arc<Ticket>) -> Lookup<'_, T> {
+    pub(crate) fn lookup<T: Any + Send + Sync>(&self, key: Key, scan: u64, priority: &Arc<Priority>) -> Lookup<'_, T> {
         let mut shard = self.shard(&key).lock();
         let slot = match shard.entry(key) {
-            Place::Occupied(slot) => slot.into_mut(),
-            Place::Vacant(place) => {
-                place.insert(Slot::Claimed { ticket: Arc::clone(ticket), waiters: Vec::new() });
+            MapEntry::Occupied(slot) => slot.into_mut(),
+            MapEntry::Vacant(vacant) => {
+                vacant.insert(Slot::Claimed { priority: Arc::clone(priority), waiters: Vec::new() });
                 return Lookup::Miss(Claim { cache: self, key });
             }
         };
         match slot {
             Slot::Ready(entry) => Lookup::Hit(self.hit(entry, scan).expect("each kind of key has one type of value")),
-            Slot::Claimed { ticket, waiters } => {
+            Slot::Claimed { priority, waiters } => {
                 let (sender, receiver) = oneshot::channel();
-                waiters.push(sender);
-                Lookup::Join(Arc::clone(ticket), Joined(receiver))
+                waiters.push((scan, sender));
+                Lookup::Join(Arc::clone(priority), Joined(receiver))
             }
         }
-    }
-
-    /// Evicts one entry, and returns its size. `None` if all are pinned, or none is spare when that is asked.
-    pub(crate) fn evict(&self, pressure: Pressure) -> Option<usize> {
-        let mut policy = self.policy.lock();
-        let victim = policy.evict(pressure, self.clock.load(Relaxed))?;
-        self.unlist(&victim);
-        drop(policy);
-        Some(victim.bytes)
     }
 
     /// Drops every entry whose key matches. Those who hold one keep it.
     pub(crate) fn purge(&self, matches: impl Fn(&Key) -> bool) {
         let mut policy = self.policy.lock();
         let purged = policy.remove_where(|entry| matches(&entry.key));
-        purged.iter().for_each(|entry| self.unlist(entry));
+        for entry in &purged {
+            self.unlist(entry);
+        }
         drop(policy);
     }
 
     fn hit<T: Any + Send + Sync>(&self, entry: &Entry, scan: u64) -> Option<Arc<T>> {
         let now = self.clock.load(Relaxed);
-        if self.mark_used(entry) {
+        if self.mark_used(entry, scan) {
             entry.recency.first_use(now, scan)
         } else {
             entry.recency.touch(now, scan)
@@ -228,17 +220,38 @@ impl Cache {
         Arc::clone(&entry.value).downcast().ok()
     }
 
-    fn mark_used(&self, entry: &Entry) -> bool {
-        let was_unused = entry.unused.load(Relaxed) && entry.unused.swap(false, Relaxed);
-        if was_unused {
-            self.unused_bytes.fetch_sub(entry.bytes, Relaxed);
-        }
-        was_unused
+    /// Notes that `scan` uses an entry, and tells whether that is the first use of a prefetched one.
+    fn mark_used(&self, entry: &Entry, scan: u64) -> bool {
+        let prefetch = entry.prefetched_by.load(Relaxed);
+        prefetch != 0 && prefetch != scan && self.forget_prefetch(entry)
     }
 
+    /// Takes an entry out of its prefetch's unused bytes, and tells whether it was still among them.
+    fn forget_prefetch(&self, entry: &Entry) -> bool {
+        let prefetch = entry.prefetched_by.swap(0, Relaxed);
+        if prefetch != 0 {
+            self.prefetched.note_gone(prefetch, entry.bytes);
+        }
+        prefetch != 0
+    }
+
+    /// Takes an entry that has left the policy out of the map.
     fn unlist(&self, entry: &Entry) {
-        self.shard(&entry.key).lock().remove(&entry.key);
-        self.mark_used(entry);
+        let listed = self.shard(&entry.key).lock().remove(&entry.key);
+        debug_assert!(matches!(listed, Some(Slot::Ready(_))), "an entry was in the policy and not in the map");
+        self.forget_prefetch(entry);
+        self.packed.subtract(entry.chunk());
+    }
+
+    /// Takes the coldest packable entry out of the cache, and leaves a claim in its place. Whoever wants the entry
+    /// meanwhile joins that claim, as they would a read.
+    fn claim_packable(&self, budget_bytes: usize) -> Option<(Claim<'_>, Value, Recency)> {
+        let mut policy = self.policy.lock();
+        let entry = policy.take_packable(budget_bytes, self.clock.load(Relaxed))?;
+        let claimed = Slot::Claimed { priority: Priority::urgent(), waiters: Vec::new() };
+        let listed = self.shard(&entry.key).lock().insert(entry.key, claimed);
+        debug_assert!(matches!(listed, Some(Slot::Ready(_))), "an entry was in the policy and not in the map");
+        Some((Claim { cache: self, key: entry.key }, Arc::clone(&entry.value), entry.recency.duplicate()))
     }
 
     fn shard(&self, key: &Key) -> &Mutex<HashMap<Key, Slot>> {
@@ -246,25 +259,72 @@ impl Cache {
     }
 }
 
+impl Evict for Cache {
+    fn pack_coldest(&self, memory: &Memory) -> Option<Packing> {
+        packer::pack_coldest(self, memory)
+    }
+
+    fn evict(&self, pressure: Pressure) -> Option<usize> {
+        let mut policy = self.policy.lock();
+        let victim = policy.evict(pressure, self.clock.load(Relaxed))?;
+        self.unlist(&victim);
+        drop(policy);
+        Some(victim.bytes)
+    }
+
+    fn reconsider_pinned(&self) {
+        self.policy.lock().recall_unpinned(self.clock.load(Relaxed));
+    }
+
+    fn prefetched_bytes(&self) -> usize {
+        self.prefetched.total_bytes()
+    }
+}
+
 impl Claim<'_> {
-    pub(crate) fn publish(self, value: Value, bytes: usize, scan: u64, outlook: Outlook, pressure: Pressure) {
-        let (cache, key) = (self.cache, self.key);
+    /// Puts the value that `scan` has loaded in the cache, and hands it to those who joined the load.
+    pub(crate) fn publish(self, value: Value, bytes: usize, scan: u64, hint: CacheHint, pressure: Pressure) {
+        let mut prefetched_by = 0;
+        if hint == CacheHint::Prefetched {
+            prefetched_by = scan;
+            self.cache.prefetched.note_cached(scan, bytes);
+        }
+        let is_packed = value.downcast_ref::<Chunk>().is_some_and(|chunk| chunk.packed().is_some());
+        let entry = Entry {
+            prefetched_by: AtomicU64::new(prefetched_by),
+            is_packable: self.key.may_pack && !is_packed,
+            ..self.entry(value, bytes, Recency::new(self.cache.tick(), scan))
+        };
+        self.list(entry, |policy, entry| policy.admit(entry, hint == CacheHint::Needed, pressure));
+    }
+
+    /// Ends a claim from [`Cache::claim_packable`]. The value keeps its rank, and is not packed again.
+    fn put_back(self, value: Value, bytes: usize, recency: Recency) {
+        let entry = self.entry(value, bytes, recency);
+        self.list(entry, Policy::protect);
+    }
+
+    fn entry(&self, value: Value, bytes: usize, recency: Recency) -> Entry {
+        let (key, fingerprint) = (self.key, self.cache.hasher.hash_one(self.key));
+        Entry { key, fingerprint, value, bytes, recency, prefetched_by: AtomicU64::new(0), is_packable: false }
+    }
+
+    fn list(self, entry: Entry, file: impl FnOnce(&mut Policy<Arc<Entry>>, Arc<Entry>)) {
+        let (cache, key, entry) = (self.cache, self.key, Arc::new(entry));
         std::mem::forget(self);
-        let unused = outlook == Outlook::Prefetched;
-        cache.unused_bytes.fetch_add(if unused { bytes } else { 0 }, Relaxed);
-        let (fingerprint, recency) = (cache.hasher.hash_one(key), Recency::new(cache.tick(), scan));
-        let entry =
-            Entry { key, fingerprint, value: Arc::clone(&value), bytes, recency, unused: AtomicBool::new(unused) };
-        let entry = Arc::new(entry);
+        // This pins the value until the waiters have it.
+        let value = Arc::clone(&entry.value);
+        cache.packed.add(entry.chunk());
 
         // Both at once, so that an entry is in the map exactly while it is in the policy.
         let mut policy = cache.policy.lock();
         let claimed = cache.shard(&key).lock().insert(key, Slot::Ready(Arc::clone(&entry)));
-        policy.admit(Arc::clone(&entry), outlook == Outlook::Needed, pressure);
+        file(&mut policy, Arc::clone(&entry));
         drop(policy);
+        debug_assert!(matches!(claimed, Some(Slot::Claimed { .. })), "a value was published without its claim");
         if let Some(Slot::Claimed { waiters, .. }) = claimed {
-            for waiter in waiters {
-                cache.mark_used(&entry);
+            for (scan, waiter) in waiters {
+                cache.mark_used(&entry, scan);
                 waiter.send(Arc::clone(&value));
             }
         }
@@ -275,68 +335,5 @@ impl Drop for Claim<'_> {
     fn drop(&mut self) {
         let claimed = self.cache.shard(&self.key).lock().remove(&self.key);
         drop(claimed);
-    }
-}
-
-#[cfg(test)]
-#[cfg(feature = "loom")]
-mod loom_tests {
-    use loom::future::block_on;
-    use loom::sync::atomic::AtomicUsize;
-
-    use super::*;
-
-    const KEY: Key = Key { file: Identity::ZERO, part: Part::Index };
-    const PRESSURE: Pressure = Pressure { budget_bytes: 1, unused_bytes: 0, loading_bytes: 0, spare_only: false };
-
-    fn fetch(cache: &Cache, loads: &AtomicUsize) -> Arc<u32> {
-        loop {
-            match cache.lookup(KEY, 1, &Ticket::new(true)) {
-                Lookup::Hit(value) => return value,
-                Lookup::Join(_, joined) => {
-                    if let Some(value) = block_on(joined.value()) {
-                        return value;
-                    }
-                }
-                Lookup::Miss(claim) => {
-                    loads.fetch_add(1, Relaxed);
-                    let value = Arc::new(7);
-                    claim.publish(value.clone(), 1, 1, Outlook::Unknown, PRESSURE);
-                    return value;
-                }
-            }
-        }
-    }
-
-    fn model(test: impl Fn(Arc<(Cache, AtomicUsize)>) + Send + Sync + 'static) {
-        let mut builder = loom::model::Builder::new();
-        builder.preemption_bound = Some(3);
-        builder.check(move || test(Arc::new((Cache::default(), AtomicUsize::new(0)))));
-    }
-
-    #[test]
-    fn loom_shared_miss_against_eviction() {
-        model(|shared| {
-            let (reader, evictor) = (Arc::clone(&shared), Arc::clone(&shared));
-            let reader = loom::thread::spawn(move || fetch(&reader.0, &reader.1));
-            let evictor = loom::thread::spawn(move || evictor.0.evict(PRESSURE));
-            let mine = fetch(&shared.0, &shared.1);
-            let theirs = reader.join().unwrap();
-            assert_eq!(evictor.join().unwrap(), None, "a value in use was evicted");
-            assert!(Arc::ptr_eq(&mine, &theirs) && shared.1.load(Relaxed) == 1, "the miss was not shared");
-            drop((mine, theirs));
-            assert_eq!((shared.0.evict(PRESSURE), shared.0.expect(&KEY)), (Some(1), false));
-        });
-    }
-
-    #[test]
-    fn loom_a_claim_that_is_given_up_wakes_its_waiters() {
-        model(|shared| {
-            let claim = shared.0.lookup::<u32>(KEY, 1, &Ticket::new(true));
-            let theirs = Arc::clone(&shared);
-            let reader = loom::thread::spawn(move || fetch(&theirs.0, &theirs.1));
-            drop(claim);
-            assert_eq!(*reader.join().unwrap(), 7);
-        });
     }
 }

@@ -6,7 +6,8 @@ use std::rc::Rc;
 
 use rand::prelude::*;
 
-use super::policy::{Policy, Pressure, Recency, Resident};
+use super::policy::{Policy, Recency, Resident};
+use crate::memory::Pressure;
 
 const CAPACITY: usize = 1000;
 const CHUNK_BYTES: usize = 1 << 20;
@@ -32,6 +33,14 @@ impl Resident for Rc<Chunk> {
     }
 
     fn is_pinned(&self) -> bool {
+        false
+    }
+
+    fn is_awaiting_use(&self) -> bool {
+        false
+    }
+
+    fn is_packable(&self) -> bool {
         false
     }
 }

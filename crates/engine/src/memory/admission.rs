@@ -14,53 +14,88 @@ use std::time::{Duration, Instant};
 use ringscan_buffer_pool::sync::Mutex;
 use ringscan_buffer_pool::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use crate::load::Ticket;
-use crate::runtime::oneshot;
+use crate::runtime::{Alarm, Priority, Timer, oneshot};
 
 /// Read-ahead that nobody has taken for this long gives way to any load.
-pub(crate) const STALE_AFTER: Duration = Duration::from_secs(1);
+const STALE_AFTER: Duration = Duration::from_secs(1);
 
 /// `T` is what can be parked.
-pub(crate) struct Admission<T>(Arc<Shared<T>>);
+pub(crate) struct Admission<T: Send + 'static>(Arc<Shared<T>>);
 
-struct Shared<T> {
+struct Shared<T: Send + 'static> {
     state: Mutex<State<T>>,
     /// Changed only under the lock.
     admitted: AtomicUsize,
     /// The part of that which is parked, likewise.
     parked: AtomicUsize,
+    /// Announces that a parked value has gone stale, which no other event does.
+    timer: Option<Arc<Timer>>,
 }
 
-struct State<T> {
+struct State<T: Send + 'static> {
     capacity: usize,
     waiters: VecDeque<Waiter<T>>,
     /// Oldest first.
-    parked: BTreeMap<u64, (T, usize, Instant)>,
+    parked: BTreeMap<u64, ParkedValue<T>>,
     next_parked: u64,
+    /// Set while a load waits and some parked value is going to go stale, with the time at which it rings.
+    alarm: Option<(Instant, Alarm)>,
 }
 
-struct Waiter<T> {
+struct ParkedValue<T> {
+    value: T,
     bytes: usize,
-    ticket: Arc<Ticket>,
+    stale_at: Instant,
+}
+
+struct Waiter<T: Send + 'static> {
+    bytes: usize,
+    priority: Arc<Priority>,
     reply: oneshot::Sender<Permit<T>>,
 }
 
+/// Takes a waiter out of the line if its load is dropped, and lets those behind it go.
+struct InLine<'a, T: Send + 'static>(Option<&'a Admission<T>>);
+
+impl<T: Send + 'static> Drop for InLine<'_, T> {
+    fn drop(&mut self) {
+        if let Some(admission) = self.0 {
+            admission.change(|state| state.waiters.retain(|waiter| !waiter.reply.is_abandoned()));
+        }
+    }
+}
+
 /// Admitted bytes, given back on drop.
-pub(crate) struct Permit<T> {
+pub(crate) struct Permit<T: Send + 'static> {
     admission: Admission<T>,
     bytes: usize,
 }
 
 /// The claim to a parked value. Dropping it drops the value.
-pub(crate) struct Parked<T> {
+pub(crate) struct Parked<T: Send + 'static> {
     admission: Admission<T>,
-    key: u64,
+    /// `None` once the value has been taken.
+    key: Option<u64>,
 }
 
-impl<T> Admission<T> {
+impl<T: Send + 'static> Admission<T> {
+    /// For permits that are never parked.
     pub(crate) fn new(capacity: usize) -> Self {
-        let state = State { capacity, waiters: VecDeque::new(), parked: BTreeMap::new(), next_parked: 0 };
-        Self(Arc::new(Shared { state: Mutex::new(state), admitted: AtomicUsize::new(0), parked: AtomicUsize::new(0) }))
+        Self::build(capacity, None)
+    }
+
+    pub(crate) fn with_timer(capacity: usize, timer: Arc<Timer>) -> Self {
+        Self::build(capacity, Some(timer))
+    }
+
+    fn build(capacity: usize, timer: Option<Arc<Timer>>) -> Self {
+        let state = State { capacity, waiters: VecDeque::new(), parked: BTreeMap::new(), next_parked: 0, alarm: None };
+        Self(Arc::new(Shared {
+            state: Mutex::new(state),
+            admitted: AtomicUsize::new(0),
+            parked: AtomicUsize::new(0),
+            timer,
+        }))
     }
 
     pub(crate) fn admitted(&self) -> usize {
@@ -71,20 +106,37 @@ impl<T> Admission<T> {
         self.0.parked.load(Relaxed)
     }
 
-    pub(crate) async fn acquire(&self, bytes: usize, ticket: &Arc<Ticket>) -> Permit<T> {
+    pub(crate) async fn acquire(&self, bytes: usize, priority: &Arc<Priority>) -> Permit<T> {
+        // This is declared first, so that it is dropped after the receiver.
+        let mut in_line = InLine(Some(self));
         let (reply, permit) = oneshot::channel();
-        self.change(|state| state.waiters.push_back(Waiter { bytes, ticket: Arc::clone(ticket), reply }));
-        // The queue lives as long as `self`, and drops a waiter only if its receiver has gone.
-        permit.await.unwrap_or_else(|| self.permit(0))
+        let was_urgent = priority.is_urgent();
+        self.change(|state| state.waiters.push_back(Waiter { bytes, priority: Arc::clone(priority), reply }));
+        if !was_urgent && !permit.is_ready() {
+            priority.when_urgent(self.review_later());
+        }
+        let permit = permit.await.expect("the queue lives as long as `self`, and answers every waiter that it removes");
+        in_line.0 = None;
+        permit
     }
 
-    /// Looks at the waiters again, after one has become urgent.
-    pub(crate) fn review(&self) {
-        self.change(|_| ());
+    /// An action that looks at the waiters again, for when one has become urgent or a parked value stale.
+    fn review_later(&self) -> impl FnOnce() + Send + 'static {
+        let shared = Arc::downgrade(&self.0);
+        move || {
+            if let Some(shared) = shared.upgrade() {
+                Self(shared).change(|_| ());
+            }
+        }
     }
 
     pub(crate) fn resize(&self, capacity: usize) {
         self.change(|state| state.capacity = capacity);
+    }
+
+    /// A permit for nothing, which can grow.
+    pub(crate) fn empty_permit(&self) -> Permit<T> {
+        self.permit(0)
     }
 
     fn permit(&self, bytes: usize) -> Permit<T> {
@@ -103,35 +155,50 @@ impl<T> Admission<T> {
         let mut state = self.0.state.lock();
         let result = apply(&mut state);
         while !state.waiters.is_empty() {
-            let urgent_at = state.waiters.iter().position(|waiter| waiter.ticket.is_urgent());
-            let next = &state.waiters[urgent_at.unwrap_or(0)];
+            let first_urgent = state.waiters.iter().position(|waiter| waiter.priority.is_urgent());
+            let (at, is_urgent) = (first_urgent.unwrap_or(0), first_urgent.is_some());
+            let next = &state.waiters[at];
             let bytes = if next.reply.is_abandoned() { 0 } else { next.bytes };
-            if bytes == 0 || self.fits(&state, bytes, urgent_at.is_some()) {
+            if bytes == 0 || self.fits(&state, bytes, is_urgent) {
                 self.0.admitted.fetch_add(bytes, Relaxed);
-                granted.extend(state.waiters.remove(urgent_at.unwrap_or(0)).map(|waiter| (waiter.reply, bytes)));
+                granted.extend(state.waiters.remove(at).map(|waiter| (waiter.reply, bytes)));
                 continue;
             }
-            let in_the_way = urgent_at.is_some() && self.parked().saturating_add(bytes) > state.capacity;
-            let oldest =
-                state.parked.first_entry().filter(|oldest| in_the_way || oldest.get().2.elapsed() > STALE_AFTER);
-            let Some(key) = oldest.map(|oldest| *oldest.key()) else { break };
+            let Some((&key, oldest)) = state.parked.first_key_value() else { break };
+            let stale_at = oldest.stale_at;
+            let is_in_the_way = is_urgent && self.parked().saturating_add(bytes) > state.capacity;
+            if !is_in_the_way && Instant::now() < stale_at {
+                self.review_at(&mut state, stale_at);
+                break;
+            }
             reclaimed.extend(self.unpark(&mut state, key));
         }
         drop(state);
         drop(reclaimed);
-        granted.into_iter().for_each(|(reply, bytes)| reply.send(self.permit(bytes)));
+        for (reply, bytes) in granted {
+            reply.send(self.permit(bytes));
+        }
         result
     }
 
+    /// Makes sure that the waiters are looked at again no later than `time`.
+    fn review_at(&self, state: &mut State<T>, time: Instant) {
+        let is_set = state.alarm.as_ref().is_some_and(|(rings_at, _)| Instant::now() < *rings_at);
+        if !is_set && let Some(timer) = &self.0.timer {
+            // If the timer cannot start its thread, the next change of the queue still reclaims what is stale.
+            state.alarm = timer.at(time, self.review_later()).ok().map(|alarm| (time, alarm));
+        }
+    }
+
     fn unpark(&self, state: &mut State<T>, key: u64) -> Option<T> {
-        let (value, bytes, _) = state.parked.remove(&key)?;
+        let ParkedValue { value, bytes, .. } = state.parked.remove(&key)?;
         self.0.parked.fetch_sub(bytes, Relaxed);
         self.0.admitted.fetch_sub(bytes, Relaxed);
         Some(value)
     }
 }
 
-impl<T> Permit<T> {
+impl<T: Send + 'static> Permit<T> {
     pub(crate) fn bytes(&self) -> usize {
         self.bytes
     }
@@ -148,6 +215,15 @@ impl<T> Permit<T> {
         granted
     }
 
+    pub(crate) fn give_back(&mut self, bytes: usize) {
+        debug_assert!(bytes <= self.bytes, "more is given back than was permitted");
+        let bytes = bytes.min(self.bytes);
+        if bytes > 0 {
+            self.bytes -= bytes;
+            self.admission.change(|_| self.admission.0.admitted.fetch_sub(bytes, Relaxed));
+        }
+    }
+
     /// Keeps `value`, and `bytes` of the permit for it, until it is taken or the room is needed.
     pub(crate) fn park(mut self, value: T, bytes: usize) -> Parked<T> {
         let (admission, permitted) = (Admission(Arc::clone(&self.admission.0)), std::mem::take(&mut self.bytes));
@@ -156,30 +232,30 @@ impl<T> Permit<T> {
             admission.0.admitted.fetch_sub(permitted - bytes, Relaxed);
             state.next_parked += 1;
             admission.0.parked.fetch_add(bytes, Relaxed);
-            state.parked.insert(state.next_parked, (value, bytes, Instant::now()));
+            state
+                .parked
+                .insert(state.next_parked, ParkedValue { value, bytes, stale_at: Instant::now() + STALE_AFTER });
             state.next_parked
         });
-        Parked { admission, key }
+        Parked { admission, key: Some(key) }
     }
 }
 
-impl<T> Drop for Permit<T> {
+impl<T: Send + 'static> Drop for Permit<T> {
     fn drop(&mut self) {
-        if self.bytes > 0 {
-            self.admission.change(|_| self.admission.0.admitted.fetch_sub(self.bytes, Relaxed));
-        }
+        self.give_back(self.bytes);
     }
 }
 
-impl<T> Parked<T> {
+impl<T: Send + 'static> Parked<T> {
     /// `None` if it has been reclaimed, or taken before.
     pub(crate) fn take(&mut self) -> Option<T> {
-        let key = Some(std::mem::take(&mut self.key)).filter(|&key| key != 0)?;
+        let key = self.key.take()?;
         self.admission.change(|state| self.admission.unpark(state, key))
     }
 }
 
-impl<T> Drop for Parked<T> {
+impl<T: Send + 'static> Drop for Parked<T> {
     fn drop(&mut self) {
         self.take();
     }
@@ -200,33 +276,32 @@ mod tests {
 
     #[test]
     fn read_ahead_gets_half_until_it_is_promoted() {
-        let (admission, ticket) = (Admission::<()>::new(100), Ticket::new(false));
-        let _first = now(admission.acquire(40, &ticket)).unwrap();
-        let mut second = pin!(admission.acquire(40, &ticket));
+        let (admission, priority) = (Admission::<()>::new(100), Priority::new(false));
+        let _first = now(admission.acquire(40, &priority)).unwrap();
+        let mut second = pin!(admission.acquire(40, &priority));
         assert!(now(&mut second).is_none());
-        ticket.mark_urgent();
-        admission.review();
+        priority.promote();
         assert!(now(&mut second).is_some());
     }
 
     #[test]
     fn parked_values_go_only_when_they_are_in_the_way() {
-        let (admission, ticket) = (Admission::new(100), Ticket::new(true));
-        let park = |name| now(admission.acquire(30, &ticket)).unwrap().park(name, 20);
+        let (admission, priority) = (Admission::new(100), Priority::new(true));
+        let park = |name| now(admission.acquire(30, &priority)).unwrap().park(name, 20);
         let (mut old, mut new) = (park("old"), park("new"));
-        drop(now(admission.acquire(60, &ticket)).unwrap());
+        drop(now(admission.acquire(60, &priority)).unwrap());
         assert_eq!(admission.admitted(), 40);
-        let _large = now(admission.acquire(70, &ticket)).unwrap();
+        let _large = now(admission.acquire(70, &priority)).unwrap();
         assert_eq!((old.take(), new.take()), (None, Some("new")));
     }
 
     #[test]
     fn a_load_larger_than_the_capacity_runs_alone() {
-        let (admission, ticket) = (Admission::<()>::new(100), Ticket::new(true));
-        let small = now(admission.acquire(1, &ticket)).unwrap();
-        let mut huge = pin!(admission.acquire(150, &ticket));
+        let (admission, priority) = (Admission::<()>::new(100), Priority::new(true));
+        let small = now(admission.acquire(1, &priority)).unwrap();
+        let mut huge = pin!(admission.acquire(150, &priority));
         assert!(now(&mut huge).is_none());
-        assert!(now(admission.acquire(1, &ticket)).is_none(), "later loads must not starve it");
+        assert!(now(admission.acquire(1, &priority)).is_none(), "later loads must not starve it");
         drop(small);
         assert!(now(&mut huge).is_some());
         assert_eq!(admission.admitted(), 0);
@@ -241,18 +316,18 @@ mod loom_tests {
 
     use super::*;
 
-    fn full() -> (Arc<Admission<()>>, Arc<Ticket>, Permit<()>) {
-        let (admission, ticket) = (Arc::new(Admission::new(10)), Ticket::new(true));
-        let permit = block_on(admission.acquire(10, &ticket));
-        (admission, ticket, permit)
+    fn full() -> (Arc<Admission<()>>, Arc<Priority>, Permit<()>) {
+        let (admission, priority) = (Arc::new(Admission::new(10)), Priority::new(true));
+        let permit = block_on(admission.acquire(10, &priority));
+        (admission, priority, permit)
     }
 
     #[test]
     fn loom_release_against_wait() {
         loom::model(|| {
-            let (admission, ticket, permit) = full();
+            let (admission, priority, permit) = full();
             let releaser = loom::thread::spawn(move || drop(permit));
-            drop(block_on(admission.acquire(10, &ticket)));
+            drop(block_on(admission.acquire(10, &priority)));
             releaser.join().unwrap();
             assert_eq!(admission.admitted(), 0);
         });
@@ -261,10 +336,10 @@ mod loom_tests {
     #[test]
     fn loom_a_dropped_waiter_passes_on_its_wake_up() {
         loom::model(|| {
-            let (admission, ticket, permit) = full();
+            let (admission, priority, permit) = full();
             let releaser = loom::thread::spawn(move || drop(permit));
-            drop(admission.acquire(10, &ticket).now_or_never());
-            drop(block_on(admission.acquire(10, &ticket)));
+            drop(admission.acquire(10, &priority).now_or_never());
+            drop(block_on(admission.acquire(10, &priority)));
             releaser.join().unwrap();
             assert_eq!(admission.admitted(), 0);
         });
@@ -273,9 +348,9 @@ mod loom_tests {
     #[test]
     fn loom_read_ahead_that_is_never_taken_does_not_block() {
         loom::model(|| {
-            let (admission, ticket, permit) = full();
+            let (admission, priority, permit) = full();
             let parker = loom::thread::spawn(move || permit.park((), 10));
-            let _permit = block_on(admission.acquire(10, &ticket));
+            let _permit = block_on(admission.acquire(10, &priority));
             assert_eq!(parker.join().unwrap().take(), None);
         });
     }

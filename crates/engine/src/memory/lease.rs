@@ -1,27 +1,15 @@
-//! What callers get: arrays that point into the pool while their share lasts, and heap copies after that.
+//! The callers' share of the pool, and the leases that count against it.
 //!
-//! Every array handed out has buffers of its own exact length. A slice of a chunk would report the whole
-//! chunk's size, and DataFusion would charge a sort for it many times over.
-#![allow(unsafe_code)]
+//! A block counts once, however many leases cover it. Whenever a block has a lease, its bytes are in the total.
 
-use std::panic::RefUnwindSafe;
-use std::ptr::NonNull;
 use std::sync::Arc;
 
-use arrow_array::cast::AsArray;
-use arrow_array::{Array, ArrayRef, BooleanArray, PrimitiveArray, downcast_primitive_array, make_array};
-use arrow_buffer::{BooleanBuffer, Buffer, NullBuffer};
-use arrow_data::ArrayData;
-use arrow_data::transform::MutableArrayData;
-use arrow_schema::DataType;
-use ringscan_buffer_pool::sync::atomic::{
-    AtomicUsize,
-    Ordering::{AcqRel, Relaxed},
-};
+use ringscan_buffer_pool::sync::atomic::AtomicUsize;
+use ringscan_buffer_pool::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
-use crate::load::Chunk;
+use crate::chunk::{Block, Chunk};
 
-/// The pool memory that callers' batches keep alive.
+/// The pool memory that callers' batches keep alive, their dictionaries included.
 #[derive(Debug)]
 pub(crate) struct Held {
     bytes: AtomicUsize,
@@ -40,178 +28,97 @@ impl Held {
     pub(crate) fn resize(&self, bytes_max: usize) {
         self.bytes_max.store(bytes_max, Relaxed);
     }
+
+    /// Adds a lease to a block, unless the block is not held yet and does not fit the share.
+    fn try_hold(&self, block: &Block) -> bool {
+        let one_more_if_held = |leases: usize| (leases > 0).then_some(leases + 1);
+        if block.leases.fetch_update(AcqRel, Acquire, one_more_if_held).is_ok() {
+            return true;
+        }
+        // The bytes are counted before the lease is, so nobody can join a lease that is then refused.
+        let bytes_max = self.bytes_max.load(Relaxed);
+        let with_block = |bytes: usize| (bytes + block.bytes <= bytes_max).then_some(bytes + block.bytes);
+        if self.bytes.fetch_update(Relaxed, Relaxed, with_block).is_err() {
+            return false;
+        }
+        let another_came_first = block.leases.fetch_add(1, AcqRel) > 0;
+        if another_came_first {
+            self.bytes.fetch_sub(block.bytes, Relaxed);
+        }
+        true
+    }
+
+    fn release(&self, block: &Block) {
+        let leases = block.leases.fetch_sub(1, AcqRel);
+        debug_assert!(leases > 0, "a block was released more often than it was held");
+        if leases == 1 {
+            self.bytes.fetch_sub(block.bytes, Relaxed);
+        }
+    }
 }
 
 /// Keeps a chunk alive, and counts its blocks as held.
-struct Lease {
+pub(super) struct Lease {
     chunk: Arc<Chunk>,
     held: Arc<Held>,
 }
 
 impl Lease {
-    fn try_new(chunk: &Arc<Chunk>, held: &Arc<Held>) -> Option<Self> {
-        let newly_held = chunk.blocks.iter().filter(|block| block.leases.fetch_add(1, AcqRel) == 0);
-        let bytes: usize = newly_held.map(|block| block.bytes).sum();
-        let fits = bytes == 0 || held.bytes.fetch_add(bytes, Relaxed) + bytes <= held.bytes_max.load(Relaxed);
-        Some(Self { chunk: Arc::clone(chunk), held: Arc::clone(held) }).filter(|_| fits)
+    /// `None` if the chunk does not fit the callers' share.
+    pub(super) fn try_new(chunk: &Arc<Chunk>, held: &Arc<Held>) -> Option<Self> {
+        for (held_blocks, block) in chunk.all_blocks().enumerate() {
+            if !held.try_hold(block) {
+                for block in chunk.all_blocks().take(held_blocks) {
+                    held.release(block);
+                }
+                return None;
+            }
+        }
+        Some(Self { chunk: Arc::clone(chunk), held: Arc::clone(held) })
+    }
+
+    pub(super) fn chunk(&self) -> &Chunk {
+        &self.chunk
     }
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        let let_go = self.chunk.blocks.iter().filter(|block| block.leases.fetch_sub(1, AcqRel) == 1);
-        self.held.bytes.fetch_sub(let_go.map(|block| block.bytes).sum(), Relaxed);
-    }
-}
-
-enum Owner {
-    Pool(Lease),
-    Heap(Vec<ArrayRef>),
-}
-
-impl RefUnwindSafe for Owner {}
-
-impl Owner {
-    fn arrays(&self) -> &[ArrayRef] {
-        match self {
-            Self::Pool(lease) => &lease.chunk.arrays,
-            Self::Heap(arrays) => arrays,
+        for block in self.chunk.all_blocks() {
+            self.held.release(block);
         }
     }
 }
 
-/// Some rows of one chunk, on their way to a caller.
-pub(crate) struct Lent {
-    owner: Arc<Owner>,
-    /// The next row: an array, and an offset into it or past it.
-    array: usize,
-    offset: usize,
-}
+#[cfg(test)]
+#[cfg(feature = "loom")]
+mod loom_tests {
+    use ringscan_buffer_pool::Pool;
 
-impl Lent {
-    /// Lends `len` rows from `skip` on. Also returns the bytes that had to be copied.
-    pub(crate) fn new(chunk: &Arc<Chunk>, held: &Arc<Held>, mut skip: usize, mut len: usize) -> (Self, usize) {
-        if let Some(lease) = Lease::try_new(chunk, held) {
-            return (Self { owner: Arc::new(Owner::Pool(lease)), array: 0, offset: skip }, 0);
-        }
-        let (mut copies, mut copied_bytes) = (Vec::new(), 0);
-        for array in &chunk.arrays {
-            let start = skip.min(array.len());
-            let taken = len.min(array.len() - start);
-            (skip, len) = (skip - start, len - taken);
-            if taken > 0 {
-                copies.push(copy_to_heap(array, start, taken, &mut copied_bytes));
-            }
-        }
-        (Self { owner: Arc::new(Owner::Heap(copies)), array: 0, offset: 0 }, copied_bytes)
+    use super::*;
+
+    /// Two threads each try to lease one chunk of 10 bytes, and this returns how many got a lease.
+    fn lease_twice(bytes_max: usize) -> usize {
+        let blocks = [Block::on_heap(Pool::new(1 << 20, false).charge(10))].into_iter().collect();
+        let chunk = Arc::new(Chunk { blocks, ..Chunk::default() });
+        let held = Arc::new(Held::new(bytes_max));
+        let (their_chunk, their_held) = (Arc::clone(&chunk), Arc::clone(&held));
+        let theirs = loom::thread::spawn(move || Lease::try_new(&their_chunk, &their_held));
+        let leases: Vec<_> = [Lease::try_new(&chunk, &held), theirs.join().unwrap()].into_iter().flatten().collect();
+        let count = leases.len();
+        assert_eq!(held.bytes(), if count == 0 { 0 } else { 10 });
+        drop(leases);
+        assert_eq!(held.bytes(), 0);
+        count
     }
 
-    /// How many rows [`take`](Self::take) can give as one array.
-    pub(crate) fn contiguous_rows(&mut self) -> usize {
-        while let Some(array) = self.owner.arrays().get(self.array) {
-            if self.offset < array.len() {
-                return array.len() - self.offset;
-            }
-            self.offset -= array.len();
-            self.array += 1;
-        }
-        0
+    #[test]
+    fn loom_nobody_joins_a_lease_that_does_not_fit() {
+        loom::model(|| assert_eq!(lease_twice(9), 0));
     }
 
-    pub(crate) fn take(&mut self, rows: usize) -> ArrayRef {
-        let (array, offset) = (self.owner.arrays()[self.array].as_ref(), self.offset);
-        self.offset += rows;
-        let mut adopt = |buffer: &Buffer| {
-            // SAFETY: the buffer belongs to one of the owner's arrays, so the owner keeps these bytes alive
-            // and unchanged.
-            unsafe {
-                Buffer::from_custom_allocation(
-                    NonNull::from(buffer.as_slice()).cast(),
-                    buffer.len(),
-                    self.owner.clone(),
-                )
-            }
-        };
-        downcast_primitive_array! {
-            array => {
-                let (data_type, values, nulls) = array.slice(offset, rows).into_parts();
-                let nulls = nulls.map(|nulls| map_nulls(&nulls, &mut adopt));
-                Arc::new(like(array, PrimitiveArray::new(adopt(values.inner()).into(), nulls)).with_data_type(data_type))
-            }
-            _ => make_array(map_buffers(&array.slice(offset, rows).to_data(), &mut adopt)),
-        }
+    #[test]
+    fn loom_a_block_with_two_leases_counts_once() {
+        loom::model(|| assert_eq!(lease_twice(20), 2));
     }
-}
-
-/// Tells the compiler that two arrays have the same type.
-fn like<A>(_: &A, array: A) -> A {
-    array
-}
-
-fn copy_to_heap(array: &ArrayRef, start: usize, len: usize, copied_bytes: &mut usize) -> ArrayRef {
-    let slice = array.slice(start, len);
-    // A slice of these still has all the chunk's values behind it.
-    let data = match array.data_type() {
-        _ if len > array.len() / 2 => slice.to_data(),
-        DataType::Utf8View => slice.as_string_view().gc().into_data(),
-        DataType::BinaryView => slice.as_binary_view().gc().into_data(),
-        DataType::Utf8
-        | DataType::LargeUtf8
-        | DataType::Binary
-        | DataType::LargeBinary
-        | DataType::List(_)
-        | DataType::LargeList(_) => {
-            let whole = array.to_data();
-            let mut compact = MutableArrayData::new(vec![&whole], false, len);
-            if compact.try_extend(0, start, start + len).is_ok() { compact.freeze() } else { slice.to_data() }
-        }
-        _ => slice.to_data(),
-    };
-    make_array(map_buffers(&data, &mut |buffer| {
-        *copied_bytes += buffer.len();
-        Buffer::from(buffer.as_slice())
-    }))
-}
-
-/// The same array on other buffers. `map` must return the same bytes, aligned at least as well as the
-/// type needs. A dictionary's values are on the heap already, and stay shared.
-fn map_buffers(data: &ArrayData, map: &mut impl FnMut(&Buffer) -> Buffer) -> ArrayData {
-    if *data.data_type() == DataType::Boolean {
-        let values = map_bits(&BooleanBuffer::new(data.buffers()[0].clone(), data.offset(), data.len()), map);
-        return BooleanArray::new(values, data.nulls().map(|nulls| map_nulls(nulls, map))).into_data();
-    }
-    let children = match data.data_type() {
-        DataType::Dictionary(..) => data.child_data().to_vec(),
-        _ => data.child_data().iter().map(|child| map_buffers(child, map)).collect(),
-    };
-    let builder = ArrayData::builder(data.data_type().clone())
-        .len(data.len())
-        .offset(data.offset())
-        .nulls(data.nulls().map(|nulls| map_nulls(nulls, map)))
-        .buffers(data.buffers().iter().map(&mut *map).collect())
-        .child_data(children);
-    // SAFETY: `data` is valid, and this has the same type, lengths and bytes.
-    unsafe { builder.build_unchecked() }
-}
-
-fn map_nulls(nulls: &NullBuffer, map: &mut impl FnMut(&Buffer) -> Buffer) -> NullBuffer {
-    // SAFETY: the bits are the same, and so is their count.
-    unsafe { NullBuffer::new_unchecked(map_bits(nulls.inner(), map), nulls.null_count()) }
-}
-
-fn map_bits(bits: &BooleanBuffer, map: &mut impl FnMut(&Buffer) -> Buffer) -> BooleanBuffer {
-    let (first_byte, first_bit) = (bits.offset() / 8, bits.offset() % 8);
-    let bytes = bits.inner().slice_with_length(first_byte, (first_bit + bits.len()).div_ceil(8));
-    BooleanBuffer::new(map(&bytes), first_bit, bits.len())
-}
-
-/// A copy that shares no memory with the pool, and the bytes copied.
-pub(crate) fn detach(array: &ArrayRef) -> (ArrayRef, usize) {
-    let mut copied_bytes = 0;
-    (copy_to_heap(array, 0, array.len(), &mut copied_bytes), copied_bytes)
-}
-
-/// One row, sharing no memory with the pool.
-pub(crate) fn detach_row(array: &ArrayRef, row: usize) -> ArrayRef {
-    copy_to_heap(array, row, 1, &mut 0)
 }

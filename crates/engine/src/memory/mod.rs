@@ -6,77 +6,111 @@
 //! ```
 //!
 //! Waiting happens in one place, [`Admission`], and only for loads that finish without a consumer's help.
-//! Getting a frame after that never waits: it recycles, evicts or grows. Callers never cause a wait
+//! Getting a frame after that never waits: it recycles, grows, packs or evicts. Callers never cause a wait
 //! either: past their share they get copies ([`Held`]). So no scan waits for memory that a consumer must free.
 
 mod admission;
-mod block;
+mod allowance;
+mod eviction;
 mod lease;
+mod lent;
+mod pages;
+mod unpacker;
 
 use std::io;
 use std::sync::Arc;
+use std::time::Instant;
 
-use ringscan_buffer_pool::sync::Mutex;
-use ringscan_buffer_pool::sync::atomic::AtomicUsize;
-use ringscan_buffer_pool::{Frame, Grower, HUGE_PAGE_BYTES, Pace, Pool};
+use ringscan_buffer_pool::{Frame, Grower, HUGE_PAGE_BYTES, Pace, Pool, PoolStats, limits};
 
-pub(crate) use self::admission::{Admission, Parked, Permit, STALE_AFTER};
-pub(crate) use self::block::{Block, WritableFrame};
-pub(crate) use self::lease::{Held, Lent, detach, detach_row};
-use crate::cache::{Cache, Pressure};
-use crate::load::Chunks;
+pub(crate) use self::admission::{Admission, Parked, Permit};
+pub(crate) use self::allowance::{Allowance, Stop};
+pub(crate) use self::eviction::{Evict, Packing, Pressure};
+pub(crate) use self::lease::Held;
+pub(crate) use self::lent::{Lent, detach, detach_row, exact_slice};
+pub use self::pages::PageSize;
+pub(crate) use self::pages::{PAGE_CHECK_PERIOD, PageWatch};
+pub(crate) use self::unpacker::Unpacker;
+use crate::chunk::Chunks;
+use crate::runtime::{Account, Counter, Priority, Timer};
 use crate::size::Size;
-use crate::{EngineBuilder, Error, ErrorKind, MemoryGrowth, PageSize, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// The pool grows this far on demand: enough frames to cycle through, and a cache for small tables.
 const WORKING_BYTES: usize = 96 << 20;
 /// A morsel of many columns is read in shorter windows past this, however large the budget.
 const MORSEL_BYTES_MAX: usize = 256 << 20;
+/// One request for room tries to pack only so many chunks in vain, and then evicts. That bounds its delay when the
+/// cache is full of data that does not pack.
+const DECLINES_MAX: usize = 64;
+/// Nothing is packed while the engine is over its budget by this part of it.
+const OVERSHOOT_PARTS: usize = 16;
 
-pub(crate) struct Memory {
-    pub(crate) pool: Pool,
-    pub(crate) cache: Cache,
-    pub(crate) admission: Admission<Chunks>,
-    pub(crate) held: Arc<Held>,
-    /// What all zone maps take. It is charged to the pool too.
-    pub(crate) zone_bytes: Arc<AtomicUsize>,
-    grower: Grower,
-    growth: MemoryGrowth,
-    /// The page size, and the resident bytes when it was looked up.
-    page_size: Mutex<Option<(usize, PageSize)>>,
+/// When the pool faults its memory in. First touch can be slower than the disk.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum MemoryGrowth {
+    /// In the background, while scans recycle the frames that exist. The first query is as fast as it
+    /// can be, and the cache keeps only part of what it reads.
+    #[default]
+    Background,
+    /// As scans need it. The cache keeps all that fits from the first query on, which slows that query.
+    OnDemand,
+    /// All of it, before [`EngineBuilder::build`](crate::EngineBuilder::build) returns. This suits a service.
+    AtStart,
 }
 
-/// How a load would rather get a frame while the pool is below its budget.
+/// How one load would rather get a frame while the pool is below its budget.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Appetite {
+pub(crate) enum GrowthPolicy {
     /// Recycle a cached chunk's frame, and have the pool grow in the background at this pace.
     Recycle(Pace),
     /// Grow, since the point of the read is to fill the cache.
     Grow,
 }
 
+pub(crate) struct Memory {
+    pub(crate) pool: Pool,
+    pub(crate) admission: Admission<Chunks>,
+    pub(crate) held: Arc<Held>,
+    pub(crate) pages: PageWatch,
+    cache: Arc<dyn Evict>,
+    grower: Grower,
+    growth: MemoryGrowth,
+}
+
 impl Memory {
-    pub(crate) fn new(settings: &EngineBuilder) -> io::Result<Self> {
-        let pool = Pool::new(settings.memory_bytes, settings.huge_pages);
+    pub(crate) fn new(pool: Pool, growth: MemoryGrowth, cache: Arc<dyn Evict>, timer: Arc<Timer>) -> io::Result<Self> {
+        let budget_bytes = pool.budget_bytes();
         pool.grow(HUGE_PAGE_BYTES)?;
-        if settings.growth == MemoryGrowth::AtStart {
-            let limit = ringscan_buffer_pool::limits::memory_bytes();
-            if settings.memory_bytes > limit {
-                let (asked, limit) = (Size(settings.memory_bytes as u64), Size(limit as u64));
+        if growth == MemoryGrowth::AtStart {
+            let limit = limits::pool_bytes_max(pool.wants_huge_pages());
+            if budget_bytes > limit {
+                let (asked, limit) = (Size(budget_bytes as u64), Size(limit as u64));
                 return Err(io::Error::other(format!("{asked} cannot be faulted in under a memory limit of {limit}")));
             }
             while pool.grow(HUGE_PAGE_BYTES)? {}
         }
         Ok(Self {
-            cache: Cache::default(),
-            admission: Admission::new(settings.memory_bytes / 2),
-            held: Arc::new(Held::new(settings.memory_bytes / 4)),
-            zone_bytes: Arc::default(),
+            admission: Admission::with_timer(budget_bytes / 2, timer),
+            held: Arc::new(Held::new(budget_bytes / 4)),
+            pages: PageWatch::new(&pool),
+            cache,
             grower: Grower::spawn(pool.clone())?,
-            growth: settings.growth,
-            page_size: Mutex::new(None),
+            growth,
             pool,
         })
+    }
+
+    pub(crate) fn budget_bytes(&self) -> u64 {
+        self.pool.budget_bytes() as u64
+    }
+
+    /// Asks the kernel which pages back the pool, and has those that a fork has split made whole again. This is slow.
+    pub(crate) fn check_pages(&self) {
+        if self.pages.check_now().small_bytes > 0 {
+            self.grower.restore_huge_pages();
+        }
     }
 
     /// The most that one morsel of more than one row may take. Every column costs some whole pages however
@@ -88,27 +122,63 @@ impl Memory {
 
     /// The most that all scans together may read ahead.
     pub(crate) fn read_ahead_bytes_max(&self) -> u64 {
-        self.pool.budget_bytes() as u64 / 4
+        self.budget_bytes() / 4
+    }
+
+    /// Waits until `bytes` are free for a load. The load may then spend up to `limit_bytes` if there is room.
+    pub(crate) async fn admit(
+        &self,
+        bytes: u64,
+        limit_bytes: u64,
+        priority: &Arc<Priority>,
+        account: &Account,
+    ) -> Allowance {
+        let (was_urgent, asked) = (priority.is_urgent(), Instant::now());
+        let permit = self.admission.acquire(bytes as usize, priority).await;
+        if was_urgent {
+            account.add(Counter::MemoryWaitNanos, asked.elapsed().as_nanos() as u64);
+        }
+        Allowance::new(permit, limit_bytes)
+    }
+
+    /// The error for something that cannot be split, and is larger than the budget.
+    pub(crate) fn too_large(&self, what: &str, needed_bytes: u64) -> Error {
+        let (needed, budget) = (Size(needed_bytes), Size(self.budget_bytes()));
+        Error::new(
+            ErrorKind::Memory,
+            format_args!("{what} needs at least {needed} of memory, and the budget is {budget}; raise it (--memory)"),
+        )
     }
 
     /// A warm frame. The caller has been admitted for it, or bounds it in some other way.
-    pub(crate) fn frame(&self, bytes: usize, appetite: Appetite) -> Result<Frame> {
-        let refused =
-            |error| Error::new(ErrorKind::Memory, format_args!("cannot get {} of memory: {error}", Size(bytes as u64)));
-        let mut appetite = if self.growth == MemoryGrowth::Background { appetite } else { Appetite::Grow };
+    pub(crate) fn frame(&self, bytes: usize, policy: GrowthPolicy) -> Result<Frame> {
+        self.get_frame(bytes, policy, DECLINES_MAX)
+    }
+
+    /// A frame for a chunk that has just been packed. This packs no others, so that packing never nests.
+    pub(crate) fn frame_for_packed(&self, bytes: usize) -> Result<Frame> {
+        self.get_frame(bytes, GrowthPolicy::Grow, 0)
+    }
+
+    fn get_frame(&self, bytes: usize, policy: GrowthPolicy, mut declines_left: usize) -> Result<Frame> {
+        let refused = |error: io::Error| {
+            Error::new(ErrorKind::Memory, format_args!("cannot get {} of memory: {error}", Size(bytes as u64)))
+                .with_source(error)
+        };
+        let mut policy = if self.growth == MemoryGrowth::Background { policy } else { GrowthPolicy::Grow };
         loop {
             if let Some(frame) = self.pool.take_warm(bytes) {
                 return Ok(frame);
             }
             let pool = self.pool.stats();
             let can_grow = pool.headroom_bytes() >= bytes.next_multiple_of(HUGE_PAGE_BYTES);
-            if let Appetite::Recycle(pace) = appetite
+            if let GrowthPolicy::Recycle(pace) = policy
                 && can_grow
                 && pool.resident_bytes >= WORKING_BYTES
             {
                 match self.cache.evict(Pressure { spare_only: true, ..self.pressure() }) {
                     Some(evicted_bytes) => self.grower.want(evicted_bytes, pace),
-                    None => appetite = Appetite::Grow,
+                    None => policy = GrowthPolicy::Grow,
                 }
                 continue;
             }
@@ -119,24 +189,59 @@ impl Memory {
             if let Some(frame) = self.pool.take_new(bytes).map_err(refused)? {
                 return Ok(frame);
             }
-            if self.cache.evict(self.pressure()).is_none() {
+            if !self.pack_some(&mut declines_left) && self.cache.evict(self.pressure()).is_none() {
                 return self.pool.take_regardless(bytes).map_err(refused);
             }
         }
     }
 
-    /// Evicts until frames and heap charges fit the budget, or nothing more can go.
-    pub(crate) fn settle(&self) {
-        let is_over =
-            || Some(self.pool.stats()).is_some_and(|pool| pool.frame_bytes + pool.charged_bytes > pool.budget_bytes);
-        while is_over() && self.cache.evict(self.pressure()).is_some() {}
+    /// Makes room by packing a cached chunk, and tells whether it could.
+    fn pack_some(&self, declines_left: &mut usize) -> bool {
+        // Packing turns frames into heap in part, and the pool can give back only pages that are wholly free.
+        let pool = self.pool.stats();
+        if pool.counted_bytes() > pool.budget_bytes + pool.budget_bytes / OVERSHOOT_PARTS {
+            return false;
+        }
+        while *declines_left > 0 {
+            match self.cache.pack_coldest(self) {
+                Some(Packing::Shrunk) => return true,
+                Some(Packing::Declined) => *declines_left -= 1,
+                None => break,
+            }
+        }
+        false
+    }
+
+    /// Packs, and then evicts, until frames and heap charges fit the budget, or nothing more can go.
+    ///
+    /// The pool keeps up to half the budget resident for reads to cycle through, even while it is free. Heap entries,
+    /// such as dictionaries, have to fit beside that too, and only evicting those helps.
+    pub(crate) fn evict_to_budget(&self) {
+        let mut declines_left = DECLINES_MAX;
+        loop {
+            let pool = self.pool.stats();
+            let has_too_many_frames = pool.frame_bytes + pool.charged_bytes > pool.budget_bytes;
+            let has_too_much_heap =
+                pool.resident_bytes.min(pool.budget_bytes / 2) + pool.charged_bytes > pool.budget_bytes;
+            if !has_too_many_frames && !has_too_much_heap {
+                return;
+            }
+            if has_too_many_frames && self.pack_some(&mut declines_left) {
+                continue;
+            }
+            let Some(evicted_bytes) = self.cache.evict(self.pressure()) else { return };
+            let freed_heap_bytes = pool.charged_bytes.saturating_sub(self.pool.stats().charged_bytes);
+            if !has_too_many_frames && freed_heap_bytes < evicted_bytes / 2 {
+                return;
+            }
+        }
     }
 
     pub(crate) fn pressure(&self) -> Pressure {
         let parked_bytes = self.admission.parked();
         Pressure {
             budget_bytes: self.pool.budget_bytes(),
-            unused_bytes: parked_bytes + self.cache.unused_bytes(),
+            unused_bytes: parked_bytes + self.cache.prefetched_bytes(),
             loading_bytes: self.admission.admitted().saturating_sub(parked_bytes),
             spare_only: false,
         }
@@ -145,6 +250,11 @@ impl Memory {
     pub(crate) fn resize(&self, budget_bytes: usize) {
         self.admission.resize(budget_bytes / 2);
         self.held.resize(budget_bytes / 4);
+        self.cache.reconsider_pinned();
+        // Packing needs frames, so it comes before the pool starts to refuse them.
+        let mut declines_left = usize::MAX;
+        let used_bytes = |pool: PoolStats| pool.frame_bytes + pool.charged_bytes;
+        while used_bytes(self.pool.stats()) > budget_bytes && self.pack_some(&mut declines_left) {}
         self.pool.resize(budget_bytes);
         while self.pool.stats().counted_bytes() > budget_bytes && self.cache.evict(self.pressure()).is_some() {
             self.pool.make_headroom(0);
@@ -152,27 +262,5 @@ impl Memory {
         if self.growth == MemoryGrowth::AtStart {
             self.grower.want(self.pool.stats().headroom_bytes(), Pace::Full);
         }
-    }
-
-    /// From the last look, since each means reading the process's memory map.
-    pub(crate) fn had_huge_pages(&self) -> bool {
-        let known = *self.page_size.lock();
-        known.map_or_else(|| self.page_size(), |(_, size)| size) != PageSize::Small
-    }
-
-    pub(crate) fn page_size(&self) -> PageSize {
-        let resident_bytes = self.pool.stats().resident_bytes;
-        let mut known = self.page_size.lock();
-        let (_, size) = known.filter(|(bytes, _)| *bytes == resident_bytes).unwrap_or_else(|| {
-            let report = self.pool.page_report();
-            let sizes = [
-                (report.hugetlb_bytes, PageSize::ReservedHuge),
-                (report.transparent_bytes, PageSize::TransparentHuge),
-                (report.small_bytes, PageSize::Small),
-            ];
-            sizes.into_iter().max_by_key(|(bytes, _)| *bytes).unwrap_or(sizes[2])
-        });
-        *known = Some((resident_bytes, size));
-        size
     }
 }

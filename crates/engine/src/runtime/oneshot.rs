@@ -40,7 +40,15 @@ impl<T> Drop for Sender<T> {
         state.closed = true;
         let waker = state.waker.take();
         drop(state);
-        waker.into_iter().for_each(Waker::wake);
+        if let Some(waker) = waker {
+            waker.wake();
+        }
+    }
+}
+
+impl<T> Receiver<T> {
+    pub(crate) fn is_ready(&self) -> bool {
+        self.0.lock().closed
     }
 }
 

@@ -4,7 +4,7 @@ use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use super::Task;
+use super::workers::Task;
 use crate::Result;
 
 /// Work that is under way on the engine's threads.

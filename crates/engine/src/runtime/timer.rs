@@ -1,4 +1,5 @@
-//! A thread that ends scans at their deadlines, even ones that nobody is polling, and keeps gauges current.
+//! A thread that runs actions at set times: it ends scans at their deadlines, even ones that nobody is polling,
+//! reclaims stale read-ahead, and keeps gauges current.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -64,12 +65,14 @@ fn run(shared: &Shared) {
         let mut state = shared.state.lock();
         match state.alarms.keys().next().map(|(time, _)| time.saturating_duration_since(Instant::now())) {
             _ if state.stop => return,
-            None => shared.changed.wait(&mut state),
-            Some(left) if !left.is_zero() => shared.changed.wait_for(&mut state, left),
+            None => state = shared.changed.wait(state),
+            Some(left) if !left.is_zero() => state = shared.changed.wait_for(state, left),
             Some(_) => {
                 let due = state.alarms.pop_first();
                 drop(state);
-                due.into_iter().for_each(|(_, action)| action());
+                if let Some((_, action)) = due {
+                    action();
+                }
             }
         }
     }

@@ -43,11 +43,23 @@ pub(crate) struct Workers {
 }
 
 impl Workers {
+    /// Decoding recurses as deep as a type nests, and a scan's filter runs here too. Set here, the size does not depend
+    /// on `RUST_MIN_STACK`.
+    pub(crate) const STACK_BYTES: usize = 8 << 20;
+
     pub(crate) fn start(name: &str, count: usize) -> io::Result<Self> {
+        Self::start_with(name, count, || ())
+    }
+
+    /// Each thread calls `prepare` first.
+    pub(crate) fn start_with(name: &str, count: usize, prepare: fn()) -> io::Result<Self> {
         let (jobs, queue) = unbounded();
         for _ in 0..count {
             let queue = queue.clone();
-            thread::Builder::new().name(name.into()).spawn(move || work(&queue))?;
+            thread::Builder::new().name(name.into()).stack_size(Self::STACK_BYTES).spawn(move || {
+                prepare();
+                work(&queue);
+            })?;
         }
         Ok(Self { jobs, generation: fork::generation() })
     }
@@ -69,11 +81,15 @@ impl Workers {
             runnable.run();
             return task;
         }
-        let jobs = self.jobs();
+        let (jobs, generation) = (self.jobs(), self.generation);
         let schedule = move |runnable| {
-            let mut runnable = Some(runnable);
-            let _ = WOKEN.try_with(|woken| woken.borrow_mut().as_mut().map(|woken| woken.extend(runnable.take())));
-            if let Some(runnable) = runnable {
+            if generation != fork::generation() {
+                // A child has dropped a task that it inherited. The locks that the task would release stayed in the parent.
+                std::mem::forget(runnable);
+            } else if is_delivering() {
+                WOKEN.with_borrow_mut(|woken| woken.get_or_insert_default().push(runnable));
+            } else {
+                // The queue is closed only when the threads are gone. Dropping the job then cancels the task.
                 let _ = jobs.send(Job::Run(runnable));
             }
         };
@@ -81,6 +97,10 @@ impl Workers {
         runnable.schedule();
         task
     }
+}
+
+fn is_delivering() -> bool {
+    WOKEN.try_with(|woken| woken.borrow().is_some()).unwrap_or(false)
 }
 
 /// Turns a panic into an error, which fails one query and leaves the thread alive.
@@ -98,7 +118,9 @@ fn work(queue: &Receiver<Job>) {
             Job::Deliver(Completion { tag, reads, result }) => {
                 WOKEN.set(Some(Vec::new()));
                 tag.send((reads, result));
-                WOKEN.take().into_iter().flatten().for_each(|runnable| _ = runnable.run());
+                for runnable in WOKEN.take().unwrap_or_default() {
+                    runnable.run();
+                }
             }
         }));
     }

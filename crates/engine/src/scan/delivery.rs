@@ -1,114 +1,167 @@
-//! A morsel in a consumer's hands, cut into record batches of the scan's schema.
+//! A morsel in a consumer's hands, cut into record batches or into steps for the kernels.
 
 use std::ops::Range;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use arrow_array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt8Array, new_null_array};
-use arrow_schema::{DataType, Field};
-use arrow_select::take::take;
+use arrow_array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use ringscan_kernels::{Column, Filter, STEP_ROWS};
 
-use super::projection::Output;
+use super::morsel::Morsel;
+use super::request::Request;
 use super::sorted::Turn;
-use super::{Morsel, Request};
-use crate::account::{Account, Counter};
-use crate::load::Chunks;
-use crate::memory::{Held, Lent};
-use crate::table::conform;
-use crate::zones::Place;
-use crate::{Error, ErrorKind, Result};
-
-const NULL_BYTES_MAX: usize = 64 << 20;
+use super::stretch::{STRETCH_ROWS_MAX, Stretch, guard_conversion};
+use crate::chunk::Chunks;
+use crate::format::ipc::Span;
+use crate::memory::{Lent, Unpacker};
+use crate::runtime::Counter;
+use crate::zones::RowAddress;
+use crate::{Error, Result};
 
 pub(super) struct Delivery {
-    /// Its rows start where the next batch does.
-    morsel: Morsel,
+    span: Span,
     turn: Turn,
-    columns: Vec<Lent>,
-    rows_left: u64,
+    /// One for each chunk.
+    columns: Vec<Rows>,
+    /// The rows of the span that are not in a batch or a stretch yet.
+    rows_left: Range<u64>,
+    /// The rows that the kernels are going through.
+    stretch: Option<Stretch>,
+}
+
+/// What is left of one chunk's rows.
+enum Rows {
+    Plain(Lent),
+    Packed(Unpacker),
+}
+
+impl Rows {
+    /// How many rows [`take`](Self::take) can give as one array.
+    fn contiguous(&mut self) -> usize {
+        match self {
+            Self::Plain(lent) => lent.contiguous_rows(),
+            Self::Packed(unpacker) => unpacker.contiguous_rows(),
+        }
+    }
+
+    fn take(&mut self, rows: usize) -> Result<ArrayRef> {
+        match self {
+            Self::Plain(lent) => Ok(lent.take(rows)),
+            Self::Packed(unpacker) => unpacker.take(rows),
+        }
+    }
+
+    fn take_as_stored(&mut self, rows: usize) -> Column {
+        match self {
+            Self::Plain(lent) => Column::plain(lent.take(rows)),
+            Self::Packed(unpacker) => unpacker.take_packed(rows),
+        }
+    }
 }
 
 impl Delivery {
-    pub(super) fn new(morsel: &Morsel, chunks: &Chunks, held: &Arc<Held>, account: &Account) -> Self {
-        let rows = morsel.len();
-        let columns = chunks.iter().map(|chunk| {
-            let (lent, copied_bytes) =
-                Lent::new(chunk, held, (morsel.rows.start - chunk.first_row) as usize, rows as usize);
-            account.add(Counter::CopiedBytes, copied_bytes as u64);
-            lent
-        });
-        let turn = (morsel.number, morsel.places().start);
-        Self { morsel: morsel.clone(), turn, columns: columns.collect(), rows_left: rows }
+    /// Moves the chunks into the callers' share of the pool, or copies the morsel's rows if that share is used up.
+    pub(super) fn new(request: &Request, morsel: &Morsel, chunks: &Chunks) -> Result<Self> {
+        let (span, held) = (&morsel.span, &request.scanner.store.memory().held);
+        let rows = span.rows.start..span.rows.start + span.len();
+        debug_assert_eq!(chunks.len(), span.column_count());
+        let mut columns = Vec::with_capacity(chunks.len());
+        for chunk in chunks {
+            let is_covered = chunk.first_row <= rows.start && rows.end <= chunk.first_row + chunk.rows;
+            debug_assert!(is_covered || rows.is_empty(), "a chunk lacks some of its morsel's rows");
+            let (skip, len) = ((rows.start - chunk.first_row) as usize, span.len() as usize);
+            let (column, copied_bytes) = match chunk.packed() {
+                None => {
+                    let (lent, copied_bytes) = Lent::new(chunk, held, skip, len);
+                    (Rows::Plain(lent), copied_bytes)
+                }
+                Some(packed) => {
+                    request.account().add(Counter::PackedBytes, chunk.bytes_of(span.len()));
+                    request.account().add(Counter::UnpackedBytes, chunk.arrow_bytes_of(span.len()));
+                    let (unpacker, copied_bytes) = Unpacker::new(chunk, packed, held, skip..skip + len)?;
+                    (Rows::Packed(unpacker), copied_bytes)
+                }
+            };
+            request.account().add(Counter::CopiedBytes, copied_bytes as u64);
+            columns.push(column);
+        }
+        Ok(Self {
+            span: span.clone(),
+            turn: (morsel.number, span.addresses().start),
+            columns,
+            rows_left: rows,
+            stretch: None,
+        })
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.rows_left == 0
+        self.rows_left.is_empty() && self.stretch.as_ref().is_none_or(Stretch::is_empty)
     }
 
-    /// A batch, and where it is in its file. Call only while this is not empty.
-    pub(super) fn next_batch(&mut self, request: &Request) -> Result<(RecordBatch, Range<Place>)> {
-        let (schema, rows_max) = (&request.projection.schema, request.options.batch_rows_max);
-        let rows =
-            self.columns.iter_mut().map(Lent::contiguous_rows).fold(rows_max.min(self.rows_left as usize), usize::min);
-        if rows == 0 {
-            return Err(Error::internal("a chunk has fewer rows than its morsel"));
+    /// Moves past the next rows that lie in one array of each column, and returns them. The caller takes the arrays.
+    fn advance(&mut self, rows_max: usize) -> Result<Range<u64>> {
+        let rows_max = (self.rows_left.end - self.rows_left.start).min(rows_max as u64) as usize;
+        let len = self.columns.iter_mut().map(Rows::contiguous).fold(rows_max, usize::min);
+        if len == 0 {
+            return Err(Error::broken("a chunk has fewer rows than its morsel"));
         }
-        self.rows_left -= rows as u64;
-        self.morsel.rows.start += rows as u64;
-        let (file, end) = (&self.morsel.file, self.morsel.rows.start);
-        let stored: Vec<_> = self.columns.iter_mut().map(|column| column.take(rows)).collect();
-        let columns = file.outputs.iter().zip(schema.fields()).map(|(output, field)| {
-            // arrow's kernels panic on some types and sizes, and this runs on the caller's thread.
-            catch_unwind(AssertUnwindSafe(|| column(output, &stored, field, rows)))
-                .unwrap_or_else(|_| Err(Error::new(ErrorKind::Schema, "arrow cannot convert it to the table's type")))
-                .map_err(|error| error.in_column(field.name()).in_file(&file.open.path))
-        });
-        let options = RecordBatchOptions::new().with_row_count(Some(rows));
-        let batch = RecordBatch::try_new_with_options(Arc::clone(schema), columns.collect::<Result<_>>()?, &options)
+        let rows = self.rows_left.start..self.rows_left.start + len as u64;
+        self.rows_left.start = rows.end;
+        Ok(rows)
+    }
+
+    /// A batch of all the next rows, and where it is in its file. Call this and the following only while it is not empty.
+    pub(super) fn next_batch(&mut self, request: &Request) -> Result<(RecordBatch, Range<RowAddress>)> {
+        let rows = self.advance(request.options.batch_rows_max)?;
+        let (file, len) = (&self.span.file, (rows.end - rows.start) as usize);
+        let stored = self.columns.iter_mut().map(|column| column.take(len)).collect::<Result<Vec<_>>>();
+        let stored = stored.map_err(|error| error.in_file(&file.open.path))?;
+        let mut columns = Vec::with_capacity(file.sources.len());
+        for (source, field) in file.sources.iter().zip(request.output.fields()) {
+            let array = guard_conversion(|| source.array(&stored, field, len));
+            columns.push(array.map_err(|error| error.in_column(field.name()).in_file(&file.open.path))?);
+        }
+        Ok((self.finish_batch(request, columns, len)?, self.span.addresses_of(rows)))
+    }
+
+    /// Filters a step of rows, and returns a batch if that has made one.
+    pub(super) fn sieve(&mut self, request: &Request, filter: &mut Filter) -> Result<Option<RecordBatch>> {
+        let rows_max = (step_rows(request), request.options.batch_rows_max);
+        let passed = self.stretch(request)?.sieve(filter, rows_max, request.output.fields().len())?;
+        passed.map(|(len, columns)| self.finish_batch(request, columns, len)).transpose()
+    }
+
+    /// The next rows, unfiltered, and the columns that they are in.
+    pub(super) fn next_step(&mut self, request: &Request) -> Result<(&Stretch, Range<usize>)> {
+        let stretch = self.stretch(request)?;
+        let rows = stretch.next_step(step_rows(request));
+        Ok((stretch, rows))
+    }
+
+    /// A stretch that is not empty.
+    fn stretch(&mut self, request: &Request) -> Result<&mut Stretch> {
+        let stretch = match self.stretch.take().filter(|stretch| !stretch.is_empty()) {
+            Some(stretch) => stretch,
+            None => {
+                let len = self.advance(STRETCH_ROWS_MAX).map(|rows| (rows.end - rows.start) as usize)?;
+                let stored = self.columns.iter_mut().map(|column| column.take_as_stored(len)).collect();
+                Stretch::new(&self.span.file, &request.projection.schema, stored, len)
+            }
+        };
+        Ok(self.stretch.insert(stretch))
+    }
+
+    fn finish_batch(&self, request: &Request, columns: Vec<ArrayRef>, len: usize) -> Result<RecordBatch> {
+        let options = RecordBatchOptions::new().with_row_count(Some(len));
+        let batch = RecordBatch::try_new_with_options(Arc::clone(&request.output), columns, &options)
             .map_err(Error::internal)?;
-        if let Some(sorted) = &request.sorted {
-            sorted.check(self.turn, &batch).map_err(|error| error.in_file(&file.open.path))?;
+        if let Some(sort_check) = &request.sort_check {
+            sort_check.check(self.turn, &batch).map_err(|error| error.in_file(&self.span.file.open.path))?;
         }
-        Ok((batch, self.morsel.places_of(end - rows as u64..end)))
+        Ok(batch)
     }
 }
 
-/// The most rows of a type that can be made out of nothing, as they are for a file that lacks the column.
-pub(super) fn null_rows_max(data_type: &DataType) -> usize {
-    let rows = match data_type {
-        DataType::RunEndEncoded(ends, _) if *ends.data_type() == DataType::Int16 => i16::MAX as usize,
-        DataType::FixedSizeBinary(width) => NULL_BYTES_MAX / (*width).max(1) as usize,
-        DataType::FixedSizeList(item, size) => null_rows_max(item.data_type()) / (*size).max(1) as usize,
-        DataType::Struct(fields) => {
-            fields.iter().map(|field| null_rows_max(field.data_type())).min().unwrap_or(usize::MAX)
-        }
-        DataType::Union(fields, _) => {
-            fields.iter().map(|(_, field)| null_rows_max(field.data_type())).min().unwrap_or(usize::MAX)
-        }
-        other => NULL_BYTES_MAX / other.primitive_width().unwrap_or(16),
-    };
-    rows.max(1)
-}
-
-pub(super) fn column(output: &Output, stored: &[ArrayRef], field: &Field, rows: usize) -> Result<ArrayRef> {
-    let array = match output {
-        Output::Stored(at) => conform(&stored[*at], field.data_type())?,
-        Output::Constant(value) => {
-            take(value, &UInt8Array::from(vec![0; rows]), None).map_err(|error| Error::new(ErrorKind::Schema, error))?
-        }
-        Output::Unreachable => {
-            return Err(Error::new(
-                ErrorKind::Schema,
-                "its struct has another encoding in this file; select the whole column",
-            ));
-        }
-        Output::Missing => new_null_array(field.data_type(), rows),
-    };
-    if !field.is_nullable() && array.null_count() > 0 {
-        return Err(Error::new(
-            ErrorKind::Schema,
-            "it is declared not null and has nulls; give a schema in which it is nullable",
-        ));
-    }
-    Ok(array)
+/// Columns that a file lacks are made for each step, so the limit on a batch holds for a step too.
+fn step_rows(request: &Request) -> usize {
+    STEP_ROWS.min(request.options.batch_rows_max)
 }

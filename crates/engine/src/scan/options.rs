@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::predicate::Predicate;
+
 /// A column, by name or by position, or a field inside a struct column.
 ///
 /// A name that no column has is tried as a dotted path, so `"device.os"` is the field `os` of `device`.
@@ -82,15 +84,27 @@ pub struct ScanOptions {
     pub(crate) columns: Option<Vec<Column>>,
     pub(crate) row_start: u64,
     pub(crate) row_end: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) filter: Option<Box<Predicate>>,
     pub(crate) ordered: bool,
     pub(crate) batch_rows_max: usize,
     pub(crate) caching: bool,
+    /// Left out unless it is off, so that versions that do not know it can read the rest.
+    #[serde(skip_serializing_if = "is_on")]
+    pub(crate) packing: bool,
     pub(crate) timeout: Option<Duration>,
     pub(crate) group: String,
     pub(crate) group_weight: u32,
     pub(crate) query: Option<u64>,
     /// This scan's number, and how many share the table.
     pub(crate) shard: (usize, usize),
+    /// Its reads and its requests for memory stay behind those that somebody waits for.
+    #[serde(skip)]
+    pub(crate) is_background: bool,
+}
+
+fn is_on(setting: &bool) -> bool {
+    *setting
 }
 
 impl Default for ScanOptions {
@@ -99,14 +113,17 @@ impl Default for ScanOptions {
             columns: None,
             row_start: 0,
             row_end: None,
+            filter: None,
             ordered: true,
             batch_rows_max: 32 << 10,
             caching: true,
+            packing: true,
             timeout: None,
             group: String::new(),
             group_weight: 1,
             query: None,
             shard: (0, 1),
+            is_background: false,
         }
     }
 }
@@ -137,6 +154,19 @@ impl ScanOptions {
         Self { row_start, row_end, ..self }
     }
 
+    /// Gives only the rows that pass a filter, and any that an earlier call gave. Its columns need not be among those
+    /// that are given out. A range of [rows](Self::with_rows) counts all rows, whether they pass or not.
+    ///
+    /// Rows that zone maps or an index rule out are not read. Warming and prefetch read the filter's columns too, for all
+    /// rows.
+    pub fn with_filter(self, filter: Predicate) -> Self {
+        let filter = match self.filter {
+            Some(earlier) => earlier.and(filter),
+            None => filter,
+        };
+        Self { filter: Some(filter.into()), ..self }
+    }
+
     /// Whether batches come in file order. A scan that needs no order starts with what is cached, and
     /// shares the reads of other scans that are under way.
     pub fn with_ordered(self, ordered: bool) -> Self {
@@ -151,6 +181,12 @@ impl ScanOptions {
     /// Whether what is read stays in the cache. Turn it off for a backfill. Cached chunks are used either way.
     pub fn with_caching(self, caching: bool) -> Self {
         Self { caching, ..self }
+    }
+
+    /// Whether the scan may use packed chunks and packed copies. It does by default. Without them it reads the Arrow
+    /// files, and has chunks of its own in the cache, which are never packed.
+    pub fn with_packing(self, packing: bool) -> Self {
+        Self { packing, ..self }
     }
 
     /// Ends the scan with [`ErrorKind::Deadline`](crate::ErrorKind::Deadline) this long after it is made.

@@ -1,165 +1,138 @@
-//! Which of a scan's morsels is claimed next.
+//! Which of a scan's morsels is claimed next. This is a plain state machine.
 //!
-//! An ordered scan takes them in file order. An unordered one has three sources: what was cached when it
-//! started, what other scans have read since, and the rest. Taking what others have just read is how scans
-//! join each other: every read serves them all, wherever in the files each of them is.
+//! An ordered scan takes them in file order. An unordered one has three sources: what was cached when it started, what
+//! other scans have loaded since, and the rest, which is cold.
 
 use std::collections::VecDeque;
-use std::ops::Range;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
-use ringscan_buffer_pool::sync::Mutex;
+use super::slots::Work;
+use crate::cache::{RecentlyLoaded, ScanPosition};
 
-use super::Morsel;
-use crate::cache::Cache;
-
-/// Older news than this is of chunks that have probably been evicted.
-const NEWS_MAX: usize = 4096;
-
-/// A scan's own number for a file, a batch and a row.
-type Place = (usize, u32, u64);
-
-struct Inbox {
-    scan: u64,
-    news: Mutex<VecDeque<Range<Place>>>,
-}
-
-/// The unordered scans of one file, each with its own number for that file.
-#[derive(Default)]
-pub(crate) struct Followers(Mutex<Vec<(Weak<Inbox>, usize)>>);
-
-impl Followers {
-    pub(super) fn announce(&self, scan: u64, batch: u32, rows: &Range<u64>) {
-        self.0.lock().retain(|(inbox, file)| {
-            let Some(inbox) = inbox.upgrade() else { return false };
-            if inbox.scan != scan {
-                let mut news = inbox.news.lock();
-                if news.len() == NEWS_MAX {
-                    news.pop_front();
-                }
-                news.push_back((*file, batch, rows.start)..(*file, batch, rows.end));
-            }
-            true
-        });
-    }
-
-    fn add(&self, inbox: &Arc<Inbox>, file: usize) {
-        let mut followers = self.0.lock();
-        followers.retain(|(inbox, _)| inbox.strong_count() > 0);
-        followers.push((Arc::downgrade(inbox), file));
-    }
-}
-
-#[derive(Default)]
-pub(super) struct Order {
-    /// In file order. `None` once claimed.
-    morsels: Vec<Option<Morsel>>,
-    /// Where each morsel starts.
-    places: Vec<Place>,
+pub(super) struct Order<M> {
+    /// In file order. `None` once claimed. The three lists below are indexes into this.
+    morsels: Vec<Option<M>>,
     unclaimed: usize,
     cold: VecDeque<usize>,
     cached: VecDeque<usize>,
-    announced: VecDeque<usize>,
-    inbox: Option<Arc<Inbox>>,
+    loaded_by_others: VecDeque<usize>,
+    subscription: Option<Subscription>,
 }
 
-impl Order {
-    /// `lanes` is how many compressed batches an unordered scan streams side by side.
-    pub(super) fn new(morsels: Vec<Morsel>, ordered: bool, lanes: usize, scan: u64, cache: &Cache) -> Self {
-        let inbox = (!ordered).then(|| Arc::new(Inbox { scan, news: Mutex::default() }));
-        let mut this = Self { unclaimed: morsels.len(), ..Self::default() };
-        for (file, morsels) in morsels.chunk_by(|one, other| Arc::ptr_eq(&one.file, &other.file)).enumerate() {
-            inbox.iter().for_each(|inbox| morsels[0].file.indexed.followers.add(inbox, file));
-            this.places.extend(morsels.iter().map(|morsel| (file, morsel.batch_number(), morsel.rows.start)));
+/// How an unordered scan hears what the other scans of its files load.
+pub(super) struct Subscription {
+    pub(super) recently_loaded: Arc<RecentlyLoaded>,
+    /// Where each morsel starts.
+    pub(super) starts: Vec<ScanPosition>,
+}
+
+impl<M: Work> Order<M> {
+    pub(super) fn in_file_order(morsels: Vec<M>) -> Self {
+        Self {
+            unclaimed: morsels.len(),
+            cold: (0..morsels.len()).collect(),
+            morsels: morsels.into_iter().map(Some).collect(),
+            cached: VecDeque::new(),
+            loaded_by_others: VecDeque::new(),
+            subscription: None,
         }
-        cache.tick();
-        let (cached, cold): (VecDeque<_>, Vec<_>) = {
-            let (cached, cold): (Vec<_>, Vec<_>) =
-                (0..morsels.len()).partition(|&at| morsels[at].is_cached(cache) && !ordered);
-            (cached.into(), cold)
-        };
-        this.cold = if ordered { cold.into() } else { interleave(&cold, &morsels, lanes) };
-        Self { morsels: morsels.into_iter().map(Some).collect(), cached, inbox, ..this }
     }
 
-    /// Drops the unclaimed morsels that `keeps` refuses, and counts them.
-    pub(super) fn retain(&mut self, keeps: impl Fn(&Morsel) -> bool) -> usize {
-        let dropped = self.morsels.iter_mut().filter_map(|morsel| morsel.take_if(|morsel| !keeps(morsel))).count();
-        self.unclaimed -= dropped;
-        dropped
-    }
-
-    /// Puts morsels in the order of their ranks. Those of a compressed batch go together, in their own order.
-    pub(super) fn rank(&mut self, ranks: &[i64]) {
-        let sequence = |at: usize| self.morsels[at].as_ref()?.sequence().map(Arc::as_ptr);
-        let rank = |at: &usize| ranks.get(self.morsels[*at].as_ref()?.number as usize).copied();
-        for waiting in [&mut self.cold, &mut self.cached] {
-            waiting.retain(|&at| self.morsels[at].is_some());
-            waiting.make_contiguous().sort_unstable();
-            let groups = waiting
-                .make_contiguous()
-                .chunk_by(|&one, &other| sequence(one).is_some() && sequence(one) == sequence(other));
-            let mut groups: Vec<_> = groups.collect();
-            groups.sort_by_cached_key(|group| group.iter().map(rank).min());
-            *waiting = groups.concat().into();
-        }
+    /// `lanes` is how many compressed batches are streamed side by side.
+    pub(super) fn unordered(
+        morsels: Vec<M>,
+        is_cached: impl Fn(&M) -> bool,
+        lanes: usize,
+        subscription: Option<Subscription>,
+    ) -> Self {
+        let (cached, cold): (Vec<_>, Vec<_>) = (0..morsels.len()).partition(|&at| is_cached(&morsels[at]));
+        let cold = interleave(&cold, &morsels, lanes);
+        Self { cold, cached: cached.into(), subscription, ..Self::in_file_order(morsels) }
     }
 
     pub(super) fn is_empty(&self) -> bool {
         self.unclaimed == 0
     }
 
-    /// A morsel that probably has to be read.
-    pub(super) fn next_cold(&mut self) -> Option<Morsel> {
-        loop {
-            let at = self.cold.pop_front()?;
-            if let Some(morsel) = self.claim(at) {
-                return Some(morsel);
+    /// Drops the unclaimed morsels that `keeps` refuses, and counts them.
+    pub(super) fn retain(&mut self, keeps: impl Fn(&M) -> bool) -> usize {
+        let before = self.unclaimed;
+        for morsel in &mut self.morsels {
+            if morsel.as_ref().is_some_and(|morsel| !keeps(morsel)) {
+                *morsel = None;
+                self.unclaimed -= 1;
             }
+        }
+        before - self.unclaimed
+    }
+
+    /// Puts morsels in the order of their ranks, lowest first. Those of one lane stay together, in file order.
+    pub(super) fn rank(&mut self, rank: impl Fn(&M) -> Option<i64>) {
+        let morsels = &self.morsels;
+        let lane = |at: usize| morsels[at].as_ref()?.lane();
+        for list in [&mut self.cold, &mut self.cached] {
+            let mut unclaimed: Vec<_> = list.iter().copied().filter(|&at| morsels[at].is_some()).collect();
+            unclaimed.sort_unstable();
+            let mut groups: Vec<_> =
+                unclaimed.chunk_by(|&one, &other| lane(one).is_some() && lane(one) == lane(other)).collect();
+            groups.sort_by_cached_key(|group| group.iter().map(|&at| rank(morsels[at].as_ref()?)).min());
+            *list = groups.concat().into();
         }
     }
 
-    /// A morsel that was cached at the start. `load` gives `None` if it no longer is.
-    pub(super) fn next_cached<T>(&mut self, load: impl Fn(&Morsel) -> Option<T>) -> Option<(Morsel, T)> {
-        loop {
-            let at = self.cached.pop_front()?;
-            match self.morsels[at].as_ref().map(&load) {
-                Some(Some(loaded)) => return Some((self.claim(at)?, loaded)),
-                Some(None) => self.cold.push_back(at),
+    /// A morsel that probably has to be read.
+    pub(super) fn next_cold(&mut self) -> Option<M> {
+        while let Some(at) = self.cold.pop_front() {
+            if self.morsels[at].is_some() {
+                return self.claim(at);
+            }
+        }
+        None
+    }
+
+    /// A morsel that was cached at the start, and still is. Those that no longer are become cold.
+    pub(super) fn next_cached(&mut self, is_cached: impl Fn(&M) -> bool) -> Option<M> {
+        while let Some(at) = self.cached.pop_front() {
+            match &self.morsels[at] {
+                Some(morsel) if is_cached(morsel) => return self.claim(at),
+                Some(_) => self.cold.push_back(at),
                 None => {}
             }
         }
+        None
     }
 
-    /// A morsel that another scan has read since the start.
-    pub(super) fn next_announced<T>(&mut self, load: impl Fn(&Morsel) -> Option<T>) -> Option<(Morsel, T)> {
+    /// A morsel that is cached because another scan has loaded it since the start.
+    pub(super) fn next_loaded_by_others(&mut self, is_cached: impl Fn(&M) -> bool) -> Option<M> {
         loop {
-            while self.announced.is_empty() {
-                let news = self.inbox.as_ref()?.news.lock().pop_front()?;
-                let first = self.places.partition_point(|place| *place <= news.start).saturating_sub(1);
-                self.announced.extend(first..self.places.partition_point(|place| *place < news.end));
+            while let Some(at) = self.loaded_by_others.pop_front() {
+                if self.morsels[at].as_ref().is_some_and(&is_cached) {
+                    return self.claim(at);
+                }
             }
-            let at = self.announced.pop_front()?;
-            if let Some(loaded) = self.morsels[at].as_ref().and_then(&load) {
-                return Some((self.claim(at)?, loaded));
-            }
+            let Subscription { recently_loaded, starts } = self.subscription.as_ref()?;
+            let rows = recently_loaded.pop()?;
+            let first = starts.partition_point(|start| *start <= rows.start).saturating_sub(1);
+            self.loaded_by_others.extend(first..starts.partition_point(|start| *start < rows.end));
         }
     }
 
-    fn claim(&mut self, at: usize) -> Option<Morsel> {
-        self.morsels[at].take().inspect(|_| self.unclaimed -= 1)
+    fn claim(&mut self, at: usize) -> Option<M> {
+        let morsel = self.morsels[at].take()?;
+        self.unclaimed -= 1;
+        Some(morsel)
     }
 }
 
-/// Morsels of one compressed batch load one after another, so this deals out those of several in turn.
-fn interleave(cold: &[usize], morsels: &[Morsel], lanes: usize) -> VecDeque<usize> {
-    let sequence = |at: usize| morsels[at].sequence().map(Arc::as_ptr);
-    let mut waiting = cold.chunk_by(|&one, &other| sequence(one).is_some() && sequence(one) == sequence(other));
-    let mut turns: VecDeque<_> = waiting.by_ref().take(lanes).collect();
+/// The morsels of one lane load one after another, so this deals out those of several lanes in turn.
+fn interleave(cold: &[usize], morsels: &[impl Work], lanes: usize) -> VecDeque<usize> {
+    let lane = |at: usize| morsels[at].lane();
+    let mut groups = cold.chunk_by(|&one, &other| lane(one).is_some() && lane(one) == lane(other));
+    let mut turns: VecDeque<_> = groups.by_ref().take(lanes).collect();
     let mut order = VecDeque::with_capacity(cold.len());
     while let Some([first, rest @ ..]) = turns.pop_front() {
         order.push_back(*first);
-        turns.extend(if rest.is_empty() { waiting.next() } else { Some(rest) });
+        turns.extend(if rest.is_empty() { groups.next() } else { Some(rest) });
     }
     order
 }

@@ -1,216 +1,114 @@
-//! Cuts the rows that a scan wants into morsels.
+//! Cuts the rows that a scan wants into morsels, and drops those that need not be read.
 
-use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
-use ringscan_ipc_reader::{BatchHeader, Segment};
+use ringscan_ipc_reader::Segment;
+use ringscan_kernels::Verdict;
 
-use super::Request;
-use super::morsel::{Batch, Morsel, Target};
-use super::projection::FileScan;
+use super::copies::find_copies;
+use super::file_set::{BatchLocation, TableFile};
+use super::morsel::{Morsel, Sizes};
+use super::request::Request;
+use super::row_counts::count_rows;
 use crate::Result;
-use crate::account::{Account, Counter};
-use crate::cache::Outlook;
-use crate::engine::Core;
-use crate::load::{Loader, Sequence, Ticket};
-use crate::table::TableFile;
+use crate::filter::{Skipping, Verdicts, totals_of};
+use crate::format::ipc::{Coverage, FileColumns};
+use crate::runtime::Counter;
 
-/// How many runs are read at once to count their rows.
-const COUNTING_RUNS_MAX: usize = 16;
 /// A batch is not cut into shards shorter than this.
 const SHARD_ROWS_MIN: u64 = 32 << 10;
 
-/// One batch of one file of a snapshot, for scans that read nothing else.
-#[derive(Debug, Clone)]
-pub(crate) struct BatchPlace {
-    pub(crate) file: usize,
-    pub(crate) segment: usize,
-    /// Within the segment.
-    pub(crate) rows: Range<u64>,
+pub(super) struct Plan {
+    /// The morsels that have to be read, in file order.
+    pub(super) morsels: Vec<Morsel>,
+    /// By [`Morsel::number`], lowest first, if some morsels are better read before the others.
+    pub(super) ranks: Option<Vec<i64>>,
 }
 
-/// The sizes that morsels are cut to.
-#[derive(Clone, Copy)]
-pub(crate) struct Sizes {
-    pub(crate) chunk_bytes: u64,
-    pub(crate) morsel_bytes_max: u64,
-    pub(crate) caching: bool,
-}
-
-/// The morsels that have to be read, in file order, and their ranks if some are better read first.
-pub(crate) async fn plan(request: &Request) -> Result<(Vec<Morsel>, Option<Vec<i64>>)> {
-    let mut morsels = cut(request).await?;
-    morsels.iter_mut().zip(0..).for_each(|(morsel, number)| morsel.number = number);
-    request.account.add(Counter::Morsels, morsels.len() as u64);
-    let ranks = match &request.skipping {
-        Some(skipping) => skipping.pruning.prune(&mut morsels, request).await?,
-        None => None,
-    };
-    note_dictionaries(&mut morsels);
-    Ok((morsels, ranks))
-}
-
-async fn cut(request: &Request) -> Result<Vec<Morsel>> {
-    let Request { snapshot, projection, options, only, account, .. } = request;
-    let (core, mut morsels) = (&snapshot.engine().core, Vec::new());
-    let morsel_bytes_max = core.memory.morsel_bytes_max(projection.schema.fields().len());
-    let sizes = Sizes { chunk_bytes: core.chunk_bytes, morsel_bytes_max, caching: options.caching };
-    if let Some(place) = only {
-        let file = projection.bind(&snapshot.files()[place.file], sizes);
-        add_segment(&mut morsels, &file, place.segment, place.rows.clone());
-        return Ok(morsels);
+pub(super) async fn plan(request: &Request) -> Result<Plan> {
+    if request.options.packing {
+        let files = &request.files.files;
+        let files = request.only.as_ref().map_or(&files[..], |batch| &files[batch.file..=batch.file]);
+        // A scan of no columns needs only the rows of runs, which a copy tells too.
+        if !request.projection.schema.fields().is_empty() || files.iter().any(has_uncounted_runs) {
+            find_copies(&request.scanner, files, request.files.index_dir.as_ref()).await?;
+        }
     }
+    let mut morsels = match &request.only {
+        Some(batch) => cut_one_batch(request, batch),
+        None => cut_files(request).await?,
+    };
+    request.account().add(Counter::Morsels, morsels.len() as u64);
+    if !request.delivers() {
+        morsels = with_whole_windows(&morsels, sizes(request));
+    }
+    if request.uses_zones {
+        settle_by_zones(&mut morsels, request).await?;
+    }
+    for (number, morsel) in morsels.iter_mut().enumerate() {
+        morsel.number = number;
+    }
+    let mut ranks = None;
+    if let Some(skipping) = &request.skipping {
+        ranks = prune(&mut morsels, skipping, request).await?;
+    }
+    note_dictionaries(&mut morsels);
+    Ok(Plan { morsels, ranks })
+}
 
+fn has_uncounted_runs(file: &TableFile) -> bool {
+    file.metadata.ipc.segments().iter().any(|segment| segment.rows().is_none())
+}
+
+pub(super) fn sizes(request: &Request) -> Sizes {
+    let store = &request.scanner.store;
+    Sizes {
+        chunk_bytes: store.chunk_bytes,
+        morsel_bytes_max: store.memory().morsel_bytes_max(request.projection.schema.fields().len()),
+        caching: request.options.caching || !request.delivers(),
+    }
+}
+
+fn cut_one_batch(request: &Request, batch: &BatchLocation) -> Vec<Morsel> {
+    let in_segment = |row: u64| batch.rows.start.saturating_add(row).min(batch.rows.end);
+    let rows = in_segment(request.options.row_start)..in_segment(request.options.row_end.unwrap_or(u64::MAX));
+    if rows.is_empty() {
+        return Vec::new();
+    }
+    let file = request.projection.bind(&request.files.files[batch.file], request.options.packing);
+    cut_segment(&file, batch.segment, rows, sizes(request))
+}
+
+async fn cut_files(request: &Request) -> Result<Vec<Morsel>> {
+    let (options, files, sizes) = (&request.options, &request.files.files, sizes(request));
     let wanted = options.row_start..options.row_end.unwrap_or(u64::MAX);
-    count_rows(core, snapshot.files(), options.row_end.unwrap_or(wanted.start), account).await?;
-    let (mut first_row, mut turn) = (0_u64, 0);
-    for file in snapshot.files() {
-        let mut bound = None;
-        for (at, segment) in file.indexed.index.segments().iter().enumerate() {
-            // A run that has not been counted lies past the start of the range, and there is no end.
-            let rows = wanted.start.saturating_sub(first_row)
-                ..wanted.end.saturating_sub(first_row).min(segment.rows().unwrap_or(u64::MAX));
-            let rows = shard(rows, segment, turn, options.shard);
-            turn += 1;
+    count_rows(&request.scanner.store, files, options.row_end.unwrap_or(wanted.start), request.account()).await?;
+    let (mut morsels, mut first_row, mut turn) = (Vec::new(), 0_u64, 0);
+    for file in files {
+        let mut columns = None;
+        for (at, segment) in file.metadata.ipc.segments().iter().enumerate() {
+            // If a run has not been counted, it lies past the start of the range and the range has no end, or it lies
+            // past the end. Either way, its length does not matter.
+            let segment_rows = segment.rows();
+            let end = wanted.end.saturating_sub(first_row).min(segment_rows.unwrap_or(u64::MAX));
+            let rows = shard(wanted.start.saturating_sub(first_row)..end, segment, turn, options.shard);
             if !rows.is_empty() {
-                add_segment(&mut morsels, bound.get_or_insert_with(|| projection.bind(file, sizes)), at, rows);
+                let columns = columns.get_or_insert_with(|| request.projection.bind(file, options.packing));
+                morsels.extend(cut_segment(columns, at, rows, sizes));
             }
-            first_row = first_row.saturating_add(segment.rows().unwrap_or(0));
+            turn += 1;
+            first_row = first_row.saturating_add(segment_rows.unwrap_or(0));
         }
     }
     Ok(morsels)
 }
 
-/// Puts the size of each dictionary on the first morsel that needs it.
-fn note_dictionaries(morsels: &mut [Morsel]) {
-    for morsels in morsels.chunk_by_mut(|one, other| Arc::ptr_eq(&one.file, &other.file)) {
-        let file = Arc::clone(&morsels[0].file);
-        let ids = (0..file.paths.len()).flat_map(|at| file.column(at).dictionary_ids());
-        for (id, values) in ids.filter_map(|id| Some((id, file.indexed.index.schema().dictionary(id)?))) {
-            let mut noted = None;
-            for morsel in morsels.iter_mut() {
-                let version = file.indexed.index.dictionary(id, morsel.position());
-                if let Some(version) =
-                    version.filter(|version| noted.replace(version.position) != Some(version.position))
-                {
-                    let parts = version.parts.iter().map(|part| values.bytes(part));
-                    morsel.dictionary_bytes = parts.fold(morsel.dictionary_bytes, u64::saturating_add);
-                }
-            }
-        }
+fn cut_segment(file: &Arc<FileColumns>, segment: usize, rows: Range<u64>, sizes: Sizes) -> Vec<Morsel> {
+    match &file.metadata.ipc.segments()[segment] {
+        Segment::Batch { number, header } => Morsel::cut_batch(file, *number, Arc::clone(header), rows, sizes),
+        Segment::Run(run) => vec![Morsel::of_run(file, segment, run, rows, sizes)],
     }
-}
-
-/// Makes sure that every run before row `end` knows its rows.
-pub(crate) async fn count_rows(core: &Arc<Core>, files: &[TableFile], end: u64, account: &Arc<Account>) -> Result<()> {
-    let segments = files.iter().flat_map(|file| (0..file.indexed.index.segments().len()).map(move |at| (file, at)));
-    let mut segments = segments.collect::<Vec<_>>().into_iter();
-    let (mut counting, mut counted_rows, mut lookahead) = (VecDeque::new(), 0_u64, 1);
-    while counted_rows < end {
-        while counting.len() < lookahead
-            && let Some((file, at)) = segments.next()
-        {
-            let task = file.indexed.index.segments()[at].rows().is_none().then(|| {
-                let (loader, indexed) = (
-                    Loader::new(core, &file.open, account, Ticket::new(true), Outlook::Unknown),
-                    Arc::clone(&file.indexed),
-                );
-                core.workers.spawn(async move {
-                    let Segment::Run(run) = &indexed.index.segments()[at] else { return Ok(()) };
-                    loader.headers(run, indexed.index.schema()).await.map(drop)
-                })
-            });
-            counting.push_back((&file.indexed.index.segments()[at], task));
-        }
-        let Some((segment, task)) = counting.pop_front() else { break };
-        if let Some(task) = task {
-            task.await?;
-            lookahead = COUNTING_RUNS_MAX.min(lookahead * 2);
-        }
-        counted_rows = counted_rows.saturating_add(segment.rows().unwrap_or(0));
-    }
-    Ok(())
-}
-
-fn add_segment(morsels: &mut Vec<Morsel>, file: &Arc<FileScan>, segment: usize, rows: Range<u64>) {
-    match &file.indexed.index.segments()[segment] {
-        Segment::Batch { number, header } => add_batch(morsels, file, *number, Arc::clone(header), rows),
-        Segment::Run(run) => {
-            let bytes =
-                (run.bytes().end - run.bytes().start + 8192) + (run.batch_count() * file.paths.len() * 256) as u64;
-            morsels.push(Morsel::new(file, Target::Run(segment), rows, bytes, !file.sizes.caching));
-        }
-    }
-}
-
-fn add_batch(morsels: &mut Vec<Morsel>, file: &Arc<FileScan>, number: u32, header: Arc<BatchHeader>, rows: Range<u64>) {
-    let Sizes { chunk_bytes, morsel_bytes_max, caching } = file.sizes;
-    let columns = (0..file.paths.len()).map(|at| file.column(at));
-    let windows: Vec<_> =
-        columns.map(|column| (column.window_rows(&header, chunk_bytes), column.bytes(&header))).collect();
-    let feed_bytes = (morsel_bytes_max / (16 * windows.len().max(1) as u64)).min(chunk_bytes / 2).max(4096);
-    let sequence = header.is_compressed().then(|| Sequence::new(feed_bytes));
-    let mut step = windows.iter().map(|(window, _)| *window).min().unwrap_or(header.rows().next_power_of_two());
-    let batch = Arc::new(Batch { number, header, windows, sequence });
-
-    let exact = !caching || batch.bytes(step, false) > morsel_bytes_max;
-    while exact
-        && step > 1
-        && batch.bytes(step, true) > morsel_bytes_max
-        && batch.bytes(step, true) > 2 * batch.bytes(1, true)
-    {
-        step /= 2;
-    }
-    let bytes = batch.bytes(step, exact);
-    for start in (rows.start / step * step..rows.end).step_by(step as usize) {
-        let rows = rows.start.max(start)..rows.end.min(start + step);
-        morsels.push(Morsel::new(file, Target::Batch(Arc::clone(&batch)), rows, bytes, exact));
-    }
-}
-
-impl Morsel {
-    /// The morsels of each batch of a run that turned out to be too large.
-    pub(crate) fn split_run(&self, headers: Vec<BatchHeader>) -> Vec<Self> {
-        let (mut morsels, mut first_row) = (Vec::new(), 0);
-        for (number, header) in (self.batch_number()..).zip(headers) {
-            let rows =
-                self.rows.start.saturating_sub(first_row)..self.rows.end.saturating_sub(first_row).min(header.rows());
-            first_row += header.rows();
-            if !rows.is_empty() {
-                add_batch(&mut morsels, &self.file, number, Arc::new(header), rows);
-            }
-        }
-        morsels
-            .iter_mut()
-            .for_each(|part| (part.number, part.has_unknown_zones) = (self.number, self.has_unknown_zones));
-        morsels
-    }
-}
-
-/// For filling the cache: the same rows, with those of exact morsels in groups of columns that are few enough for
-/// whole windows. Their chunks are not in the order of the scan's columns.
-pub(super) fn cacheable(morsels: &[Morsel]) -> Vec<Morsel> {
-    let mut narrow = Vec::new();
-    let is_same_batch = |one: &Morsel, other: &Morsel| {
-        Arc::ptr_eq(&one.file, &other.file) && one.batch_number() == other.batch_number()
-    };
-    for morsels in morsels.chunk_by(is_same_batch) {
-        let Morsel { file, target, exact, rows, .. } = &morsels[0];
-        match target {
-            Target::Batch(batch) if *exact && file.paths.len() > 1 => {
-                for paths in file.paths.chunks(file.paths.len().div_ceil(2)) {
-                    let (open, indexed) = (Arc::clone(&file.open), Arc::clone(&file.indexed));
-                    let half = FileScan { open, indexed, paths: paths.into(), outputs: Vec::new(), sizes: file.sizes };
-                    let (mut parts, rows) = (Vec::new(), rows.start..morsels[morsels.len() - 1].rows.end);
-                    add_batch(&mut parts, &Arc::new(half), batch.number, Arc::clone(&batch.header), rows);
-                    narrow.extend(cacheable(&parts));
-                }
-            }
-            _ => narrow.extend(morsels.iter().filter(|morsel| !morsel.exact).cloned()),
-        }
-    }
-    narrow
 }
 
 /// One shard's part of some rows of a segment. Batches are cut evenly and runs are dealt out in turn, so the
@@ -222,4 +120,103 @@ fn shard(rows: Range<u64>, segment: &Segment, turn: usize, (index, count): (usiz
     }
     let cut = |index: usize| rows.start + (u128::from(len) * index as u128 / count as u128) as u64;
     cut(index)..cut(index + 1)
+}
+
+/// Drops the morsels in which no row passes the exact filter, and those whose totals will do in place of their rows.
+async fn settle_by_zones(morsels: &mut Vec<Morsel>, request: &Request) -> Result<()> {
+    let (schema, indexes) = (&request.projection.schema, request.indexes());
+    let spans: Vec<_> = morsels.iter().map(|morsel| &morsel.span).collect();
+    let verdicts = match &request.exact_filter {
+        Some(filter) => filter.judge(&spans, schema, &indexes).await?,
+        None => vec![Verdict::AllRows; spans.len()],
+    };
+    let mut is_kept: Vec<_> = verdicts.iter().map(|&verdict| verdict != Verdict::NoRows).collect();
+    request.account().add(Counter::PrunedMorsels, is_kept.iter().filter(|&&is_kept| !is_kept).count() as u64);
+
+    // A range of rows could end inside a run, and zones know only whole runs.
+    let has_all_rows = request.options.row_start == 0 && request.options.row_end.is_none();
+    if let Some(wanted) = request.wanted_totals.as_ref().filter(|_| has_all_rows) {
+        let passing: Vec<_> = (0..spans.len()).filter(|&at| verdicts[at] == Verdict::AllRows).collect();
+        let passing_spans: Vec<_> = passing.iter().map(|&at| spans[at]).collect();
+        let (totals, is_totalled) = totals_of(&passing_spans, wanted, schema, &indexes).await?;
+        for (at, is_totalled) in passing.into_iter().zip(is_totalled) {
+            is_kept[at] = !is_totalled;
+            request.account().add(Counter::TotalledMorsels, is_totalled.into());
+        }
+        *request.totals.lock() = totals;
+    }
+    let mut is_kept = is_kept.into_iter();
+    morsels.retain(|_| is_kept.next().unwrap_or(true));
+    Ok(())
+}
+
+/// Drops the morsels that zones rule out, and returns the ranks of the others if the filter gives any.
+async fn prune(morsels: &mut Vec<Morsel>, skipping: &Skipping, request: &Request) -> Result<Option<Vec<i64>>> {
+    let spans: Vec<_> = morsels.iter().map(|morsel| &morsel.span).collect();
+    let (fixed, has_unknown_zones) = skipping.pruning.judge(&spans, &request.indexes()).await?;
+    for (morsel, has_unknown_zones) in morsels.iter_mut().zip(has_unknown_zones) {
+        morsel.has_unknown_zones = has_unknown_zones;
+    }
+    let mut apply = |verdicts: &Verdicts, counter| {
+        let before = morsels.len();
+        morsels.retain(|morsel| verdicts.keeps(morsel.number));
+        request.account().add(counter, (before - morsels.len()) as u64);
+    };
+    apply(&fixed, Counter::PrunedMorsels);
+    let dynamic = skipping.pruning.judge_again().unwrap_or_default();
+    apply(&dynamic, Counter::DynamicallyPrunedMorsels);
+    Ok(dynamic.ranks)
+}
+
+/// Puts the size of each dictionary on the first morsel that needs it.
+fn note_dictionaries(morsels: &mut [Morsel]) {
+    for morsels in morsels.chunk_by_mut(|one, other| Arc::ptr_eq(&one.span.file, &other.span.file)) {
+        let file = Arc::clone(&morsels[0].span.file);
+        let ipc = &file.metadata.ipc;
+        for id in file.columns().flat_map(|column| column.dictionary_ids()) {
+            let Some(values) = ipc.schema().dictionary(id) else { continue };
+            let mut noted_version = None;
+            for morsel in morsels.iter_mut() {
+                let Some(version) = ipc.dictionary(id, morsel.span.file_position()) else { continue };
+                if noted_version != Some(version.position) {
+                    noted_version = Some(version.position);
+                    let parts = version.parts.iter().map(|part| values.bytes(part));
+                    morsel.dictionary_bytes = parts.fold(morsel.dictionary_bytes, u64::saturating_add);
+                }
+            }
+        }
+    }
+}
+
+/// The same rows and columns, for filling the cache. Where a batch has too many columns for whole windows, it is read
+/// in groups of columns, since whole windows serve later scans of any width.
+fn with_whole_windows(morsels: &[Morsel], sizes: Sizes) -> Vec<Morsel> {
+    let is_same_batch = |one: &Morsel, other: &Morsel| {
+        Arc::ptr_eq(&one.span.file, &other.span.file) && one.span.batch_number() == other.span.batch_number()
+    };
+    let mut regrouped = Vec::new();
+    for morsels in morsels.chunk_by(is_same_batch) {
+        let (first, last) = (&morsels[0].span, &morsels[morsels.len() - 1].span);
+        let batch = match first.batch() {
+            Some(batch)
+                if !first.reads_whole_windows && first.coverage != Coverage::All && first.column_count() > 1 =>
+            {
+                batch
+            }
+            _ => {
+                regrouped.extend_from_slice(morsels);
+                continue;
+            }
+        };
+        for paths in first.file.paths.chunks(first.column_count().div_ceil(2)) {
+            let (open, metadata) = (Arc::clone(&first.file.open), Arc::clone(&first.file.metadata));
+            let (may_pack, copy) = (first.file.may_pack, first.file.copy.clone());
+            let half =
+                Arc::new(FileColumns { open, metadata, paths: paths.into(), sources: Vec::new(), may_pack, copy });
+            let rows = first.rows.start..last.rows.end;
+            let parts = Morsel::cut_batch(&half, batch.number, Arc::clone(&batch.header), rows, sizes);
+            regrouped.extend(with_whole_windows(&parts, sizes));
+        }
+    }
+    regrouped
 }

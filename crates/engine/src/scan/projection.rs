@@ -2,15 +2,13 @@
 
 use std::sync::Arc;
 
-use arrow_array::ArrayRef;
 use arrow_schema::{DataType, Field, Fields, Schema, SchemaRef};
 use foldhash::HashMap;
 
+use super::file_set::TableFile;
 use super::options::{Column, Root};
-use super::plan::Sizes;
-use crate::files::OpenFile;
-use crate::load::IndexedFile;
-use crate::table::{TableFile, distinct_names};
+use crate::format::ipc::FileColumns;
+use crate::types::{ColumnSource, distinct_names, unknown};
 use crate::{Error, Result};
 
 #[derive(Debug)]
@@ -18,27 +16,6 @@ pub(crate) struct Projection {
     pub(crate) schema: SchemaRef,
     /// For each output: a column of the table, and the names of the fields to descend through.
     picks: Vec<(usize, Vec<String>)>,
-}
-
-/// Where one output of a scan comes from in one file.
-pub(crate) enum Output {
-    /// An index into [`FileScan::paths`].
-    Stored(usize),
-    /// A Hive value, as an array of one row.
-    Constant(ArrayRef),
-    Missing,
-    /// A field of a column that is not stored as a struct here.
-    Unreachable,
-}
-
-/// One file, as one scan reads it.
-pub(crate) struct FileScan {
-    pub(crate) open: Arc<OpenFile>,
-    pub(crate) indexed: Arc<IndexedFile>,
-    /// The distinct fields to load, as paths in the file's own schema.
-    pub(crate) paths: Vec<Vec<usize>>,
-    pub(crate) outputs: Vec<Output>,
-    pub(crate) sizes: Sizes,
 }
 
 impl Projection {
@@ -54,7 +31,9 @@ impl Projection {
             .filter_map(|column| if let Root::Name(name) = &column.root { Some(name.as_str()) } else { None });
         let mut by_name: HashMap<_, _> = names.map(|name| (name, Vec::new())).collect();
         for (at, field) in table.fields().iter().enumerate() {
-            by_name.get_mut(field.name().as_str()).into_iter().for_each(|places| places.push(at));
+            if let Some(places) = by_name.get_mut(field.name().as_str()) {
+                places.push(at);
+            }
         }
         let mut picks = Vec::new();
         for Column { root, fields } in columns {
@@ -80,23 +59,40 @@ impl Projection {
         Ok(Self { schema: Arc::new(schema), picks })
     }
 
+    /// Where one column is among the scan's. It is added at their end if need be.
+    pub(super) fn include(&mut self, table: &SchemaRef, column: &Column) -> Result<usize> {
+        let found = Self::new(table, Some(std::slice::from_ref(column)))?;
+        let [pick] = &found.picks[..] else {
+            let error = Error::invalid("several columns have this name; give the filter a position instead");
+            return Err(error.in_column(found.schema.field(0).name()));
+        };
+        if let Some(at) = self.picks.iter().position(|known| known == pick) {
+            return Ok(at);
+        }
+        let fields: Fields = self.schema.fields().iter().chain(found.schema.fields()).cloned().collect();
+        self.schema = Arc::new(Schema::new_with_metadata(fields, table.metadata().clone()));
+        self.picks.push(pick.clone());
+        Ok(self.picks.len() - 1)
+    }
+
     /// Where a whole column of the table is among the scan's.
     pub(crate) fn position_of(&self, column: usize) -> Option<usize> {
         self.picks.iter().position(|(at, fields)| *at == column && fields.is_empty())
     }
 
-    pub(crate) fn bind(&self, file: &TableFile, sizes: Sizes) -> Arc<FileScan> {
-        let (schema, mut places) = (file.indexed.index.schema(), HashMap::default());
+    /// Finds the columns in one file.
+    pub(super) fn bind(&self, file: &TableFile, may_pack: bool) -> Arc<FileColumns> {
+        let (schema, mut places) = (file.metadata.ipc.schema(), HashMap::default());
         let mut paths = Vec::new();
-        let mut output = |(at, names): &(usize, Vec<String>)| {
+        let mut source = |(at, names): &(usize, Vec<String>)| {
             let Some(stored) = file.columns[*at] else {
                 let constant = file.constants.iter().find(|(column, _)| column == at && names.is_empty());
-                return constant.map(|(_, value)| Output::Constant(Arc::clone(value)));
+                return constant.map(|(_, value)| ColumnSource::Constant(Arc::clone(value)));
             };
             let (mut path, mut field) = (vec![stored], schema.arrow().fields().get(stored)?);
             for name in names {
                 let DataType::Struct(fields) = field.data_type() else {
-                    return (!field.data_type().is_null()).then_some(Output::Unreachable);
+                    return (!field.data_type().is_null()).then_some(ColumnSource::Unreachable);
                 };
                 let (child, child_field) = fields.find(name)?;
                 path.push(child);
@@ -106,10 +102,12 @@ impl Projection {
                 paths.push(path);
                 paths.len() - 1
             });
-            Some(Output::Stored(*place))
+            Some(ColumnSource::Stored(*place))
         };
-        let outputs = self.picks.iter().map(|pick| output(pick).unwrap_or(Output::Missing)).collect();
-        Arc::new(FileScan { open: Arc::clone(&file.open), indexed: Arc::clone(&file.indexed), paths, outputs, sizes })
+        let sources = self.picks.iter().map(|pick| source(pick).unwrap_or(ColumnSource::Missing)).collect();
+        let (open, metadata) = (Arc::clone(&file.open), Arc::clone(&file.metadata));
+        let copy = file.usable_copy().filter(|_| may_pack).cloned();
+        Arc::new(FileColumns { open, metadata, paths, sources, may_pack, copy })
     }
 }
 
@@ -142,17 +140,4 @@ fn descend(field: &Field, dotted: &str) -> Option<Vec<String>> {
         }
         _ => None,
     }
-}
-
-pub(crate) fn unknown(what: &str, name: &str, fields: &Fields) -> Error {
-    let likeness = |field: &Field| strsim::jaro_winkler(&field.name().to_lowercase(), &name.to_lowercase());
-    let best = fields.iter().max_by(|one, other| likeness(one).total_cmp(&likeness(other)));
-    let hint = match best.filter(|field| likeness(field) > 0.8) {
-        Some(field) => format!("did you mean {:?}?", field.name()),
-        None => {
-            let names: Vec<_> = fields.iter().take(20).map(|field| format!("{:?}", field.name())).collect();
-            format!("the {what}s are {}{}", names.join(", "), if fields.len() > names.len() { ", ..." } else { "" })
-        }
-    };
-    Error::invalid(format_args!("there is no {what} {name:?}; {hint}"))
 }

@@ -1,450 +1,325 @@
-//! One scan's morsels between being claimed and being consumed, shared by all its partitions.
+//! One scan's order, slots and read-ahead under a lock, and the consumers that sleep on them.
 //!
-//! ```text
-//! order ─▶ Idle ─▶ Loading ─┬─ wanted by a consumer ─▶ Delivered ─▶ consumer
-//!           ▲               └─ read ahead ─▶ Parked ──────────────▶ consumer
-//!           └────────────────── reclaimed ─────┘
-//! ```
-//!
-//! Consumers take whichever slot is ready (the first, if the scan is ordered), so none owns work that it
-//! might never come back for. With `n` consumers waiting, the first `n` unfinished slots are wanted: their
-//! loads are urgent, and their results are handed over at once and so cannot be reclaimed. That is what
-//! guarantees progress when memory is short.
+//! The queue knows no file, thread or clock: a [`Loader`] stands for those, so tests and loom can drive this very code.
+//! Every change ends in [`Queue::settle`], which starts the loads and picks the consumers to wake. Chunks are got, and
+//! wakers called, only after the lock has been released.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Waker};
 
-use ringscan_buffer_pool::sync::Mutex;
 use ringscan_buffer_pool::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use tracing::Instrument;
+use ringscan_buffer_pool::sync::{Mutex, MutexGuard};
 
-use super::delivery::Delivery;
 use super::order::Order;
-use super::pruning::Verdicts;
-use super::report::Report;
-use super::{Morsel, Request, plan};
-use crate::account::Counter;
-use crate::cache::Outlook;
-use crate::engine::Core;
-use crate::load::{Chunks, Loader, Outcome, Ticket};
-use crate::memory::Parked;
-use crate::runtime::{Alarm, Task, guarded};
-use crate::{Error, ErrorKind, Result};
+use super::read_ahead::ReadAhead;
+use super::slots::{Demand, Finished, SlotId, Slots, Supply, Taken, Work};
+use crate::{Error, Result};
 
-const SLOTS_MAX: usize = 256;
-/// Read-ahead starts at this many chunks, and grows by a morsel each time that a consumer has to wait for one.
-const FIRST_READ_AHEAD_CHUNKS: u64 = 16;
-/// Each compressed batch that is being streamed holds input for its cursors, so a small pool streams few.
-const LANE_BUDGET_BYTES: usize = 64 << 20;
-const LANES_MAX: usize = 16;
+/// How a queue's morsels are loaded. All but [`collect`](Self::collect) are called under the queue's lock, and must
+/// not wait or call back.
+pub(super) trait Loader: Sized {
+    type Morsel: Work;
+    /// A running load, which stops when it is dropped.
+    type Load;
+    /// What a load leaves in its slot.
+    type Loaded;
+    /// What a consumer gets.
+    type Output;
 
-pub(super) struct Queue {
-    pub(super) request: Request,
-    /// Lets a consumer in the middle of a morsel see a deadline without the lock.
+    fn is_cached(&self, morsel: &Self::Morsel) -> bool;
+
+    /// Starts a load, which ends by calling [`Queue::finish_load`]. It holds the queue weakly, so that dropping the
+    /// queue cancels it.
+    fn start(&self, queue: Weak<Queue<Self>>, slot: SlotId, morsel: &Self::Morsel, is_wanted: bool) -> Self::Load;
+
+    fn want(&self, load: &Self::Load);
+
+    /// Gets a morsel from what its load left, or else from the cache. `None` if it is gone, and has to be loaded again.
+    fn collect(&self, morsel: Self::Morsel, loaded: Option<Self::Loaded>) -> Option<Self::Output>;
+
+    /// The most that this queue may read ahead beside the others.
+    fn share_bytes(&self) -> u64;
+
+    /// What the devices take in flight.
+    fn device_bytes(&self) -> u64;
+}
+
+pub(super) struct Queue<L: Loader> {
+    pub(super) loader: L,
+    is_ordered: bool,
+    /// Lets a consumer in the middle of a morsel see a failure without the lock.
     has_failed: AtomicBool,
-    state: Mutex<State>,
-    report: Report,
+    state: Mutex<State<L>>,
 }
 
-impl Drop for Queue {
-    fn drop(&mut self) {
-        let phase = std::mem::take(&mut *self.state.lock()).phase;
-        match phase {
-            Phase::Unstarted => {}
-            Phase::Ended(error) => self.report.close(&self.request, Some(error.as_ref())),
-            running => {
-                drop(running);
-                self.report.close(&self.request, None);
-            }
-        }
-    }
-}
-
-#[derive(Default)]
-struct State {
-    phase: Phase,
-    order: Order,
-    slots: VecDeque<Slot>,
-    next_slot: u64,
+struct State<L: Loader> {
+    phase: Phase<L>,
     consumers: usize,
+    /// The consumers that are asleep, by number, oldest first.
     waiting: VecDeque<(usize, Waker)>,
-    read_ahead_bytes: u64,
-    /// Cached and read morsels are taken in turn, so that the disk works while the cache is consumed.
-    cached_next: bool,
-    _alarm: Option<Alarm>,
+    /// Dropped when the scan ends.
+    attachments: Vec<Box<dyn Send>>,
 }
 
-#[derive(Default)]
-enum Phase {
-    #[default]
-    Unstarted,
-    Planning(#[expect(dead_code, reason = "dropping it cancels the planning")] Task<()>),
-    Running(#[expect(dead_code, reason = "dropping it ends the scan's share of read-ahead")] Running),
-    Ended(Option<Error>),
+enum Phase<L: Loader> {
+    Planning,
+    Running(Box<Running<L>>),
+    Ended(Result<()>),
 }
 
-struct Running(Arc<Core>);
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        self.0.running_scans.fetch_sub(1, Relaxed);
-    }
+struct Running<L: Loader> {
+    order: Order<L::Morsel>,
+    slots: Slots<L::Morsel, L::Load, L::Loaded>,
+    read_ahead: ReadAhead,
+    /// Cached and loaded morsels are taken in turn, so that the disk works while the cache is consumed.
+    is_turn_of_cached: bool,
 }
 
-struct Slot {
-    id: u64,
-    morsel: Morsel,
-    stage: Stage,
-}
-
-enum Stage {
-    Idle,
-    /// In the cache when last looked at, and not pinned.
-    Cached,
-    Loading {
-        ticket: Arc<Ticket>,
-        wanted: Arc<AtomicBool>,
-        _task: Task<()>,
-    },
-    Parked(Parked<Chunks>),
-    Delivered(Result<Delivery>),
-}
-
-impl Stage {
-    fn is_wanted(&self) -> bool {
-        matches!(self, Self::Loading { wanted, .. } if wanted.load(Relaxed))
+impl<L: Loader> Queue<L> {
+    /// A queue with one consumer, which waits until [`run`](Self::run) gives it the morsels.
+    pub(super) fn new(loader: L, is_ordered: bool) -> Arc<Self> {
+        let state = State { phase: Phase::Planning, consumers: 1, waiting: VecDeque::new(), attachments: Vec::new() };
+        Arc::new(Self { loader, is_ordered, has_failed: AtomicBool::new(false), state: Mutex::new(state) })
     }
 
-    fn is_ready(&self) -> bool {
-        matches!(self, Self::Cached | Self::Parked(_) | Self::Delivered(_))
-    }
-}
-
-enum Taken {
-    Chunks(Morsel, Chunks),
-    Delivered(Result<Delivery>),
-}
-
-impl Queue {
-    pub(super) fn new(request: Request) -> Result<Arc<Self>> {
-        let this = Arc::new(Self {
-            report: Report::new(&request),
-            request,
-            has_failed: AtomicBool::new(false),
-            state: Mutex::default(),
-        });
-        if let Some((timeout, deadline)) = this
-            .request
-            .options
-            .timeout
-            .and_then(|timeout| Some((timeout, std::time::Instant::now().checked_add(timeout)?)))
-        {
-            let queue = Arc::downgrade(&this);
-            let late =
-                move || Error::new(ErrorKind::Deadline, format_args!("the scan did not finish within {timeout:?}"));
-            let alarm = this
-                .core()
-                .timer
-                .at(deadline, move || queue.upgrade().into_iter().for_each(|queue| queue.fail(late())));
-            this.state.lock()._alarm = Some(alarm.map_err(|error| Error::new(ErrorKind::Setup, error))?);
-        }
-        Ok(this)
+    pub(super) fn consumers(&self) -> usize {
+        self.state.lock().consumers
     }
 
     pub(super) fn set_consumers(&self, consumers: usize) {
         self.state.lock().consumers = consumers;
     }
 
+    /// Keeps something, such as a task or an alarm, until the scan ends.
+    pub(super) fn attach(&self, attachment: impl Send + 'static) {
+        let mut state = self.state.lock();
+        if !matches!(state.phase, Phase::Ended(_)) {
+            state.attachments.push(Box::new(attachment));
+        }
+    }
+
+    pub(super) fn run(self: &Arc<Self>, order: Order<L::Morsel>, read_ahead: ReadAhead) {
+        let mut state = self.state.lock();
+        if matches!(state.phase, Phase::Planning) {
+            let slots = Slots::new(self.is_ordered);
+            state.phase = Phase::Running(Box::new(Running { order, slots, read_ahead, is_turn_of_cached: false }));
+            // The order may have cached morsels for every consumer, and no load's end would announce those.
+            let woken = std::mem::take(&mut state.waiting);
+            self.settle(state);
+            wake(woken);
+        }
+    }
+
+    /// The next morsel for a consumer, or `None` at the end of the scan.
+    pub(super) fn poll_next(
+        self: &Arc<Self>,
+        consumer: usize,
+        context: &Context<'_>,
+    ) -> Poll<Option<Result<L::Output>>> {
+        loop {
+            let Taken { slot, morsel, loaded } = match self.poll_take(consumer, context) {
+                Poll::Ready(Ok(Some(taken))) => taken,
+                Poll::Ready(Ok(None)) => return Poll::Ready(None),
+                Poll::Ready(Err(error)) => return Poll::Ready(Some(Err(error))),
+                Poll::Pending => return Poll::Pending,
+            };
+            match self.loader.collect(morsel, loaded) {
+                Some(output) => {
+                    self.change(|running| running.slots.collected(slot));
+                    return Poll::Ready(Some(Ok(output)));
+                }
+                None => self.change(|running| running.slots.missed(slot)),
+            };
+        }
+    }
+
+    #[expect(clippy::type_complexity, reason = "it has one caller, just above")]
+    fn poll_take(
+        self: &Arc<Self>,
+        consumer: usize,
+        context: &Context<'_>,
+    ) -> Poll<Result<Option<Taken<L::Morsel, L::Loaded>>>> {
+        let mut guard = self.state.lock();
+        let state = &mut *guard;
+        state.waiting.retain(|(waiter, _)| *waiter != consumer);
+        match &mut state.phase {
+            Phase::Planning => {}
+            Phase::Ended(outcome) => return Poll::Ready(outcome.clone().map(|()| None)),
+            Phase::Running(running) => loop {
+                if let Some(taken) = running.take(&self.loader) {
+                    return Poll::Ready(Ok(Some(taken)));
+                }
+                // This consumer counts as waiting. Looking ahead for it may yet find its morsel in the cache.
+                self.advance(running, state.consumers, state.waiting.len() + 1);
+                if !running.slots.has_ready() {
+                    break;
+                }
+            },
+        }
+        state.waiting.push_back((consumer, context.waker().clone()));
+        Poll::Pending
+    }
+
+    pub(super) fn finish_load(self: &Arc<Self>, slot: SlotId, finished: Finished<L::Morsel, L::Loaded>) {
+        let device_bytes = self.loader.device_bytes();
+        let mut guard = self.state.lock();
+        let state = &mut *guard;
+        if let Phase::Running(running) = &mut state.phase
+            && let Some(end) = running.slots.finish(slot, finished)
+        {
+            running.read_ahead.note_load(end, device_bytes, state.consumers);
+            self.settle(guard);
+        }
+    }
+
+    /// Drops the morsels that `keeps` refuses, cancels their loads, and counts them.
+    pub(super) fn retain(self: &Arc<Self>, keeps: impl Fn(&L::Morsel) -> bool) -> usize {
+        let dropped = self.change(|running| running.slots.retain(&keeps) + running.order.retain(&keeps));
+        dropped.unwrap_or(0)
+    }
+
+    /// Has the morsels that are not claimed yet read in the order of their ranks.
+    pub(super) fn rank(self: &Arc<Self>, rank: impl Fn(&L::Morsel) -> Option<i64>) {
+        if !self.is_ordered {
+            self.change(|running| running.order.rank(rank));
+        }
+    }
+
+    /// A consumer has gone. If it had been woken for a slot, another is woken in its place.
+    pub(super) fn leave(self: &Arc<Self>, consumer: usize) {
+        let mut state = self.state.lock();
+        state.waiting.retain(|(waiter, _)| *waiter != consumer);
+        if !state.waiting.is_empty() {
+            self.settle(state);
+        }
+    }
+
+    pub(super) fn running_loads(&self) -> usize {
+        match &self.state.lock().phase {
+            Phase::Running(running) => running.slots.running_loads(),
+            Phase::Planning | Phase::Ended(_) => 0,
+        }
+    }
+
     pub(super) fn has_failed(&self) -> bool {
         self.has_failed.load(Relaxed)
     }
 
-    /// Ends the scan for every consumer, and frees what it holds.
+    /// Ends the scan for every consumer, unless it has ended already, and frees what it holds.
     pub(super) fn fail(&self, error: Error) {
+        let state = self.state.lock();
+        if !matches!(state.phase, Phase::Ended(_)) {
+            self.has_failed.store(true, Relaxed);
+            end(state, Err(error));
+        }
+    }
+
+    /// Like [`fail`](Self::fail), for an error in a morsel that a consumer has taken. If that was the last morsel, the
+    /// scan has already ended as if all were well.
+    pub(super) fn fail_late(&self, error: Error) {
+        let state = self.state.lock();
+        if !matches!(state.phase, Phase::Ended(Err(_))) {
+            self.has_failed.store(true, Relaxed);
+            end(state, Err(error));
+        }
+    }
+
+    /// Ends the scan once its consumers have gone. Returns how it had ended, or `None` if it had not.
+    pub(super) fn close(&self) -> Option<Result<()>> {
+        let state = self.state.lock();
+        if let Phase::Ended(outcome) = &state.phase {
+            return Some(outcome.clone());
+        }
+        end(state, Ok(()));
+        None
+    }
+
+    /// Applies a change to a running scan, and settles it. `None` if the scan is not running.
+    fn change<T>(self: &Arc<Self>, apply: impl FnOnce(&mut Running<L>) -> T) -> Option<T> {
         let mut state = self.state.lock();
-        if matches!(state.phase, Phase::Ended(_)) {
-            return;
-        }
-        self.has_failed.store(true, Relaxed);
-        let ended = std::mem::replace(&mut *state, State { phase: Phase::Ended(Some(error)), ..State::default() });
-        drop(state);
-        ended.waiting.iter().for_each(|(_, waker)| waker.wake_by_ref());
+        let Phase::Running(running) = &mut state.phase else { return None };
+        let result = apply(running);
+        self.settle(state);
+        Some(result)
     }
 
-    /// A consumer has been given an error. The last morsel may have been taken by then, which looks like the end.
-    pub(super) fn note_failure(&self, error: &Error) {
-        self.fail(error.clone());
-        if let Phase::Ended(outcome) = &mut self.state.lock().phase {
-            outcome.get_or_insert_with(|| error.clone());
+    /// Acts on a change: ends the scan if nothing is left, and otherwise starts loads and wakes consumers.
+    fn settle(self: &Arc<Self>, mut guard: MutexGuard<'_, State<L>>) {
+        let state = &mut *guard;
+        let Phase::Running(running) = &mut state.phase else { return };
+        if running.slots.is_empty() && running.order.is_empty() {
+            return end(guard, Ok(()));
         }
+        // Consumers that are about to be woken no longer count as waiting, or loads would be made urgent for them.
+        let mut count = running.slots.consumers_to_wake(state.waiting.len());
+        self.advance(running, state.consumers, state.waiting.len() - count);
+        if count == 0 {
+            // Looking ahead may have found a morsel in the cache.
+            count = running.slots.consumers_to_wake(state.waiting.len());
+        }
+        let woken: Vec<_> = state.waiting.drain(..count).collect();
+        drop(guard);
+        wake(woken);
     }
 
-    /// A consumer has gone. If it had been woken for a slot, another must be.
-    pub(super) fn leave(&self, consumer: usize) {
-        let mut state = self.state.lock();
-        state.waiting.retain(|(waiter, _)| *waiter != consumer);
-        let waiting = std::mem::take(&mut state.waiting);
-        drop(state);
-        waiting.into_iter().for_each(|(_, waker)| waker.wake());
-    }
-
-    pub(super) fn poll_delivery(
-        self: &Arc<Self>,
-        consumer: usize,
-        context: &Context<'_>,
-    ) -> Poll<Option<Result<Delivery>>> {
-        if let Some(verdicts) = self.request.skipping.as_ref().and_then(|skipping| skipping.pruning.judge_again()) {
-            self.apply(&verdicts);
-        }
-        let mut state = self.state.lock();
-        state.waiting.retain(|(waiter, _)| *waiter != consumer);
-        match &state.phase {
-            Phase::Unstarted => state.phase = Phase::Planning(self.start_planning()),
-            Phase::Ended(error) => return Poll::Ready(error.clone().map(Err)),
-            Phase::Planning(_) | Phase::Running(_) => {}
-        }
-        let taken = loop {
-            let taken = self.take(&mut state);
-            if taken.is_none() {
-                state.waiting.push_back((consumer, context.waker().clone()));
-            }
-            self.advance(&mut state);
-            // Looking ahead may have found the next morsel in the cache.
-            if taken.is_some() || self.first_ready(&state).is_none() {
-                break taken;
-            }
-            state.waiting.pop_back();
-        };
-        let is_done = matches!(state.phase, Phase::Running(_)) && state.slots.is_empty() && state.order.is_empty();
-        if is_done {
-            state.phase = Phase::Ended(None);
-        }
-        let wakers = if is_done { std::mem::take(&mut state.waiting) } else { VecDeque::new() };
-        drop(state);
-        wakers.into_iter().filter(|(waiter, _)| *waiter != consumer).for_each(|(_, waker)| waker.wake());
-        match taken {
-            Some(Taken::Chunks(morsel, chunks)) => {
-                // Chunks from the cache have not passed a decode worker that knew of this filter.
-                if let Some(skipping) = &self.request.skipping {
-                    skipping.pruning.learn(&morsel, |at| chunks.get(at), &self.core().memory);
-                }
-                Poll::Ready(Some(Ok(self.hand_over(&morsel, &chunks))))
-            }
-            Some(Taken::Delivered(delivery)) => Poll::Ready(Some(delivery)),
-            None if is_done => Poll::Ready(None),
-            None => Poll::Pending,
-        }
-    }
-
-    /// Drops the morsels that a dynamic filter has ruled out, and cancels their reads.
-    fn apply(&self, verdicts: &Verdicts) {
-        let mut state = self.state.lock();
-        let slots = state.slots.len();
-        // A sequential load that is cancelled would take its batch's cursors with it.
-        state.slots.retain(|slot| verdicts.keeps(&slot.morsel) || slot.morsel.is_sequential());
-        let dropped = slots - state.slots.len() + state.order.retain(|morsel| verdicts.keeps(morsel));
-        if let Some(ranks) = verdicts.ranks.as_ref().filter(|_| !self.request.options.ordered) {
-            state.order.rank(ranks);
-        }
-        self.request.account.add(Counter::DynamicallyPrunedMorsels, dropped as u64);
-        let waiting = if dropped > 0 { std::mem::take(&mut state.waiting) } else { VecDeque::new() };
-        drop(state);
-        waiting.into_iter().for_each(|(_, waker)| waker.wake());
-    }
-
-    pub(super) fn core(&self) -> &Arc<Core> {
-        &self.request.snapshot.engine().core
-    }
-
-    fn start_planning(self: &Arc<Self>) -> Task<()> {
-        let (request, queue) = (self.request.clone(), Arc::downgrade(self));
-        self.core().workers.spawn(async move {
-            let morsels = guarded(plan::plan(&request)).await;
-            let Some(queue) = queue.upgrade() else { return Ok(()) };
-            let (core, options) = (queue.core(), &request.options);
-            let lanes = queue
-                .state
-                .lock()
-                .consumers
-                .min(core.memory.pool.budget_bytes() / LANE_BUDGET_BYTES)
-                .clamp(1, LANES_MAX);
-            let Ok((morsels, ranks)) = morsels.map_err(|error| queue.fail(error)) else { return Ok(()) };
-            let mut order = Order::new(morsels, options.ordered, lanes, request.account.id, &core.memory.cache);
-            // The best morsels may well rule out all the others, so nothing is read ahead of them.
-            let is_ranked = ranks.filter(|_| !options.ordered).inspect(|ranks| order.rank(ranks)).is_some();
-            let read_ahead_bytes = if is_ranked { 0 } else { FIRST_READ_AHEAD_CHUNKS * core.chunk_bytes };
-            let mut state = queue.state.lock();
-            if matches!(state.phase, Phase::Planning(_)) {
-                core.running_scans.fetch_add(1, Relaxed);
-                state.phase = Phase::Running(Running(Arc::clone(core)));
-                (state.order, state.read_ahead_bytes) = (order, read_ahead_bytes);
-                queue.advance(&mut state);
-                let waiting = std::mem::take(&mut state.waiting);
-                drop(state);
-                waiting.into_iter().for_each(|(_, waker)| waker.wake());
-            }
-            Ok(())
-        })
-    }
-
-    fn first_ready(&self, state: &State) -> Option<usize> {
-        let candidates = if self.request.options.ordered { 1 } else { usize::MAX };
-        state.slots.iter().take(candidates).position(|slot| slot.stage.is_ready())
-    }
-
-    fn take(&self, state: &mut State) -> Option<Taken> {
-        let account = &self.request.account;
-        let from_cache = |morsel: &Morsel| {
-            let chunks =
-                morsel.segment_rows().and_then(|_| morsel.cached_chunks(&self.core().memory.cache, account.id))?;
-            account.add(
-                Counter::CachedBytes,
-                chunks.iter().map(|chunk| morsel.bytes_from_others(chunk, account.id)).sum(),
-            );
-            Some(chunks)
-        };
-        let cached = |(morsel, chunks)| Taken::Chunks(morsel, chunks);
-        // What another scan has just read is on probation, and will not stay long.
-        if let Some(announced) = state.order.next_announced(from_cache) {
-            return Some(cached(announced));
-        }
-        state.cached_next = !state.cached_next;
-        if state.cached_next
-            && let Some(found) = state.order.next_cached(from_cache)
-        {
-            return Some(cached(found));
-        }
-        while let Some(at) = self.first_ready(state) {
-            let chunks = match std::mem::replace(&mut state.slots[at].stage, Stage::Idle) {
-                Stage::Delivered(delivery) => {
-                    state.slots.remove(at);
-                    return Some(Taken::Delivered(delivery));
-                }
-                Stage::Parked(mut parked) => parked.take().or_else(|| from_cache(&state.slots[at].morsel)),
-                _ => from_cache(&state.slots[at].morsel),
-            };
-            if let Some(chunks) = chunks {
-                return Some(Taken::Chunks(state.slots.remove(at)?.morsel, chunks));
-            }
-        }
-        state.order.next_cached(from_cache).map(cached)
-    }
-
-    /// Claims and starts morsels until the waiting consumers are provided for and the read-ahead is full.
-    fn advance(self: &Arc<Self>, state: &mut State) {
-        let core = self.core();
-        let share = core.memory.read_ahead_bytes_max() / core.running_scans.load(Relaxed).max(1) as u64;
-        let (mut room, mut unserved) = (state.read_ahead_bytes.min(share), state.waiting.len());
-        let mut busy_sequences = Vec::new();
-        for at in 0..SLOTS_MAX.max(2 * state.consumers) {
-            if at == state.slots.len() {
-                let Some(morsel) = (room > 0 || unserved > 0).then(|| state.order.next_cold()).flatten() else {
-                    return;
-                };
-                let stage = if morsel.is_cached(&core.memory.cache) { Stage::Cached } else { Stage::Idle };
-                state.next_slot += 1;
-                state.slots.push_back(Slot { id: state.next_slot, morsel, stage });
-            }
-            let slot = &mut state.slots[at];
-            let (cost, mut is_wanted) = (slot.morsel.bytes.saturating_add(slot.morsel.dictionary_bytes).max(1), false);
-            if !slot.stage.is_ready() {
-                let sequence = slot.morsel.sequence().filter(|_| slot.morsel.is_sequential()).map(Arc::as_ptr);
-                if sequence.is_some() && busy_sequences.contains(&sequence) {
-                    room = room.saturating_sub(cost);
-                    // Looking further would claim the whole batch for nothing.
-                    unserved = if room == 0 { 0 } else { unserved };
-                    continue;
-                }
-                busy_sequences.extend(sequence.map(Some));
-                is_wanted = unserved > 0;
-                unserved -= usize::from(is_wanted);
-            }
-            match &slot.stage {
-                Stage::Cached => continue,
-                Stage::Idle if is_wanted || (room > 0 && cost <= share) => {
-                    slot.stage = self.start_load(slot.id, &slot.morsel, is_wanted)
-                }
-                Stage::Loading { ticket, wanted, .. } if is_wanted && !wanted.swap(true, Relaxed) => {
-                    ticket.promote(core)
-                }
-                _ => {}
-            }
-            if !is_wanted {
-                room = room.saturating_sub(cost);
-            }
-        }
-    }
-
-    fn start_load(self: &Arc<Self>, id: u64, morsel: &Morsel, is_wanted: bool) -> Stage {
-        let (ticket, wanted) = (Ticket::new(is_wanted), Arc::new(AtomicBool::new(is_wanted)));
-        let loader =
-            Loader::new(self.core(), &morsel.file.open, &self.request.account, Arc::clone(&ticket), Outlook::Unknown);
-        let span = tracing::trace_span!(parent: &self.report.span, "ringscan.load", bytes = morsel.bytes, is_wanted);
-        let load = load(Arc::downgrade(self), id, loader, morsel.clone(), Arc::clone(&wanted));
-        let task = self.core().workers.spawn(load.instrument(span));
-        Stage::Loading { ticket, wanted, _task: task }
-    }
-
-    fn finish_load(self: &Arc<Self>, id: u64, replacement: Vec<(Morsel, Stage)>) {
-        self.core().refresh_gauges();
-        let device_bytes = self.core().scheduler.stats().in_flight_bytes_max as u64;
-        let mut state = self.state.lock();
-        let Some(at) = state.slots.iter().position(|slot| slot.id == id) else { return };
-        let Some(finished) = state.slots.remove(at) else { return };
-        // A morsel that was skipped has read only a part of what it counted for.
-        let is_skipped = replacement.is_empty();
-        let enough = device_bytes
-            .saturating_mul(if is_skipped { 8 } else { 2 })
-            .saturating_add(finished.morsel.bytes.saturating_mul(state.consumers as u64));
-        let was_wanted = finished.stage.is_wanted();
-        state.read_ahead_bytes =
-            enough.min(state.read_ahead_bytes.saturating_add(if was_wanted { finished.morsel.bytes } else { 0 }));
-        let is_single = replacement.len() == 1;
-        for (morsel, stage) in replacement.into_iter().rev() {
-            state.next_slot += 1;
-            let id = state.next_slot;
-            state.slots.insert(at, Slot { id, morsel, stage });
-        }
-        // One consumer is enough, unless the others would have no load left to wake them should it not come.
-        let loading = state.slots.iter().filter(|slot| slot.stage.is_wanted()).count();
-        let woken = match self.first_ready(&state) {
-            Some(_) if is_single && loading + 1 >= state.waiting.len() && !self.request.options.ordered => 1,
-            None if !state.slots.is_empty() && !is_skipped => 0,
-            _ => usize::MAX,
-        };
-        let woken = woken.min(state.waiting.len());
-        let wakers: Vec<_> = state.waiting.drain(..woken).collect();
-        self.advance(&mut state);
-        drop(state);
-        wakers.into_iter().for_each(|(_, waker)| waker.wake());
-    }
-
-    fn hand_over(&self, morsel: &Morsel, chunks: &Chunks) -> Delivery {
-        Delivery::new(morsel, chunks, &self.core().memory.held, &self.request.account)
+    fn advance(self: &Arc<Self>, running: &mut Running<L>, consumers: usize, waiting_consumers: usize) {
+        let (window_bytes, share_bytes) = (running.read_ahead.window_bytes(), self.loader.share_bytes());
+        let demand = Demand { consumers, waiting_consumers, window_bytes, share_bytes };
+        running.slots.advance(demand, &mut QueueSupply { queue: self, order: &mut running.order });
     }
 }
 
-/// Holds the queue only for moments, so that dropping the scan cancels it.
-async fn load(queue: Weak<Queue>, id: u64, loader: Loader, morsel: Morsel, wanted: Arc<AtomicBool>) -> Result<()> {
-    let skipping = queue.upgrade().and_then(|queue| queue.request.skipping.clone());
-    let replacement = guarded(async {
-        let (chunks, permit) = match loader.load(&morsel, skipping.as_deref()).await? {
-            Outcome::Skipped => return Ok(Vec::new()),
-            Outcome::Split(morsels) => return Ok(morsels.into_iter().map(|morsel| (morsel, Stage::Idle)).collect()),
-            Outcome::Loaded(chunks, permit) => (chunks, permit),
-        };
-        let bytes = chunks.iter().map(|chunk| chunk.bytes).sum();
-        // Reclaiming a sequential morsel would send its cursors back to the start of the batch.
-        let stage = match queue.upgrade().filter(|_| wanted.load(Relaxed) || morsel.is_sequential()) {
-            Some(queue) => Stage::Delivered(Ok(queue.hand_over(&morsel, &chunks))),
-            None => Stage::Parked(permit.park(chunks, bytes)),
-        };
-        Ok(vec![(Morsel { bytes: bytes as u64, has_unknown_zones: false, ..morsel.clone() }, stage)])
-    });
-    let replacement = replacement.await.unwrap_or_else(|error| vec![(morsel.clone(), Stage::Delivered(Err(error)))]);
-    if let Some(queue) = queue.upgrade() {
-        queue.finish_load(id, replacement);
+impl<L: Loader> Running<L> {
+    fn take(&mut self, loader: &L) -> Option<Taken<L::Morsel, L::Loaded>> {
+        let is_cached = |morsel: &L::Morsel| loader.is_cached(morsel);
+        // What another scan has just loaded is on probation in the cache, and will not stay long.
+        if let Some(morsel) = self.order.next_loaded_by_others(is_cached) {
+            return Some(self.slots.take_cached(morsel));
+        }
+        self.is_turn_of_cached = !self.is_turn_of_cached;
+        if (self.is_turn_of_cached || !self.slots.has_ready())
+            && let Some(morsel) = self.order.next_cached(is_cached)
+        {
+            return Some(self.slots.take_cached(morsel));
+        }
+        self.slots.take_ready()
     }
-    Ok(())
+}
+
+/// Feeds the slots from the order, and passes their loads on to the loader.
+struct QueueSupply<'a, L: Loader> {
+    queue: &'a Arc<Queue<L>>,
+    order: &'a mut Order<L::Morsel>,
+}
+
+impl<L: Loader> Supply<L::Morsel, L::Load> for QueueSupply<'_, L> {
+    fn claim(&mut self) -> Option<(L::Morsel, bool)> {
+        let morsel = self.order.next_cold()?;
+        let is_cached = self.queue.loader.is_cached(&morsel);
+        Some((morsel, is_cached))
+    }
+
+    fn start(&mut self, slot: SlotId, morsel: &L::Morsel, is_wanted: bool) -> L::Load {
+        self.queue.loader.start(Arc::downgrade(self.queue), slot, morsel, is_wanted)
+    }
+
+    fn want(&mut self, load: &L::Load) {
+        self.queue.loader.want(load);
+    }
+}
+
+/// Ends a scan, and wakes all its consumers. What it held is dropped outside the lock, and before they wake.
+fn end<L: Loader>(mut state: MutexGuard<'_, State<L>>, outcome: Result<()>) {
+    let held = (std::mem::replace(&mut state.phase, Phase::Ended(outcome)), std::mem::take(&mut state.attachments));
+    let woken = std::mem::take(&mut state.waiting);
+    drop(state);
+    drop(held);
+    wake(woken);
+}
+
+fn wake(consumers: impl IntoIterator<Item = (usize, Waker)>) {
+    for (_, waker) in consumers {
+        waker.wake();
+    }
 }

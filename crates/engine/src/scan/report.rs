@@ -1,24 +1,24 @@
-//! A scan's span, and what is recorded when it ends.
+//! A scan's tracing span, and what is recorded when it ends.
 
 use std::time::Instant;
 
 use tracing::Span;
 use tracing::field::Empty;
 
-use super::Request;
-use crate::telemetry::{self, Outcome};
-use crate::{Error, ErrorKind};
+use super::request::Request;
+use crate::runtime::telemetry::{self, Outcome};
+use crate::{ErrorKind, Result};
 
 pub(super) struct Report {
-    pub(super) span: Span,
+    pub(super) trace: Span,
     made: Instant,
 }
 
 impl Report {
     pub(super) fn new(request: &Request) -> Self {
-        let span = tracing::info_span!(
+        let trace = tracing::info_span!(
             "ringscan.scan",
-            files = request.snapshot.files().len(),
+            files = request.files.files.len(),
             columns = request.projection.schema.fields().len(),
             group = request.options.group,
             outcome = Empty,
@@ -26,25 +26,27 @@ impl Report {
             cached_bytes = Empty,
             io_wait_ms = Empty,
         );
-        Self { span, made: Instant::now() }
+        Self { trace, made: Instant::now() }
     }
 
     /// `end` is `None` for a scan that was dropped before its end.
-    pub(super) fn close(&self, request: &Request, end: Option<Option<&Error>>) {
-        let outcome = match end {
+    pub(super) fn close(&self, request: &Request, end: Option<Result<()>>) {
+        let outcome = match &end {
+            Some(Ok(())) => Outcome::Finished,
             None => Outcome::Dropped,
-            Some(None) => Outcome::Finished,
-            Some(Some(error)) if error.kind() == ErrorKind::Deadline => Outcome::TimedOut,
-            Some(Some(_)) => Outcome::Failed,
+            Some(Err(error)) => match error.kind() {
+                ErrorKind::Cancelled => Outcome::Dropped,
+                ErrorKind::Deadline => Outcome::TimedOut,
+                _ => Outcome::Failed,
+            },
         };
-        let usage = request.account.usage();
-        self.span.record("outcome", outcome.label()).record("read_bytes", usage.read_bytes);
-        self.span.record("cached_bytes", usage.cached_bytes).record("io_wait_ms", usage.io_wait.as_millis() as u64);
-        if let Some(Some(error)) = end {
-            tracing::debug!(parent: &self.span, %error, "the scan failed");
+        let usage = request.account().usage();
+        self.trace.record("outcome", outcome.label()).record("read_bytes", usage.read_bytes);
+        self.trace.record("cached_bytes", usage.cached_bytes).record("io_wait_ms", usage.io_wait.as_millis() as u64);
+        if let Some(Err(error)) = end {
+            tracing::debug!(parent: &self.trace, %error, "the scan failed");
         }
-        request.account.last_copy.release();
         telemetry::scan_ended(&request.options.group, outcome, self.made.elapsed());
-        request.snapshot.engine().core.follow_gauges();
+        request.scanner.gauges.follow();
     }
 }

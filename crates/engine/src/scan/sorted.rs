@@ -11,11 +11,11 @@ use arrow_schema::{ArrowError, SortOptions};
 use ringscan_buffer_pool::sync::Mutex;
 
 use crate::memory::detach_row;
-use crate::zones::Place;
+use crate::zones::RowAddress;
 use crate::{Error, ErrorKind, Result};
 
 /// A morsel's number in the plan, and where it starts, since the parts of a split morsel share a number.
-pub(super) type Turn = (u32, Place);
+pub(super) type Turn = (usize, RowAddress);
 
 pub(super) struct SortCheck {
     /// Positions among the scan's columns.

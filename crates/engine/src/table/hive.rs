@@ -7,8 +7,9 @@ use arrow_array::{ArrayRef, StringArray};
 use arrow_cast::parse::Parser;
 use arrow_schema::{DataType, Field, Schema};
 
-use super::{Partitions, conform};
 use crate::Result;
+use crate::io::Partitions;
+use crate::types::conform;
 
 /// A column for each key: of integers or dates if every value is one, and otherwise of strings.
 pub(super) fn fields(files: &[Partitions]) -> Vec<Field> {

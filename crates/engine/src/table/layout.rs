@@ -1,13 +1,14 @@
 //! How a table is stored, from its headers.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::{StreamExt, stream};
 use ringscan_ipc_reader::{BatchHeader, Segment};
 
-use super::{Snapshot, TableFile};
-use crate::cache::Outlook;
-use crate::load::{Loader, Ticket};
+use super::snapshot::Snapshot;
+use crate::io::Derived;
+use crate::scan::{TableFile, find_copies};
+use crate::zones::index_file;
 use crate::{Error, Result};
 
 const RUNS_AT_ONCE: usize = 16;
@@ -25,6 +26,17 @@ pub struct Layout {
     pub compression: BTreeSet<&'static str>,
     /// For each column of the table.
     pub columns: Vec<ColumnLayout>,
+    /// For each file, in the order of [`Snapshot::paths`].
+    pub files: Vec<FileLayout>,
+}
+
+/// What has been derived from one file, and is up to date.
+#[derive(Debug, Clone, Copy)]
+pub struct FileLayout {
+    /// Whether it has an index.
+    pub is_indexed: bool,
+    /// The size of its packed copy.
+    pub copy_bytes: Option<u64>,
 }
 
 /// Totals for one column.
@@ -34,25 +46,35 @@ pub struct ColumnLayout {
     pub bytes: u64,
     /// The files that store it. In the others it is null, or comes from a folder's name.
     pub files: usize,
+    /// Its units in packed copies.
+    pub packed_bytes: u64,
+    /// What the rows of those units take as Arrow.
+    pub packed_arrow_bytes: u64,
+    /// For each encoding, how many of those units have it.
+    pub encodings: BTreeMap<&'static str, u64>,
 }
 
 impl Snapshot {
     /// Reads the headers that are not cached, which for small batches means reading all their bytes.
     #[doc(hidden)]
     pub async fn layout(&self) -> Result<Layout> {
-        let core = &self.engine().core;
-        let account = core.accounts.open("", 1, None);
+        let (store, account) = (&self.scanner().store, self.scanner().accounts.open_ungrouped());
         let mut layout =
             Layout { columns: vec![ColumnLayout::default(); self.schema().fields().len()], ..Layout::default() };
-        self.files().iter().for_each(|file| layout.add_file(file));
+        find_copies(self.scanner(), self.files(), self.file_set().index_dir.as_ref()).await?;
+        for file in self.files() {
+            layout.add_file(file);
+            layout.add_copy(file);
+        }
+        let snapshot = self.clone();
+        layout.files = self.scanner().file_threads().spawn(async move { Ok(snapshot.file_layouts()) }).await?;
         let segments = self
             .files()
             .iter()
-            .flat_map(|file| file.indexed.index.segments().iter().map(move |segment| (file, segment)));
+            .flat_map(|file| file.metadata.ipc.segments().iter().map(move |segment| (file, segment)));
         let read = stream::iter(segments).map(async |(file, segment)| {
-            let loader = Loader::new(core, &file.open, &account, Ticket::new(true), Outlook::Unknown);
             let Segment::Run(run) = segment else { return Ok((file, segment, Vec::new())) };
-            Ok::<_, Error>((file, segment, loader.headers(run, file.indexed.index.schema()).await?))
+            Ok::<_, Error>((file, segment, store.run_headers(&file.open, &file.metadata, run, &account).await?))
         });
         let mut read = std::pin::pin!(read.buffered(RUNS_AT_ONCE));
         while let Some((file, segment, headers)) = read.next().await.transpose()? {
@@ -63,11 +85,23 @@ impl Snapshot {
         }
         Ok(layout)
     }
+
+    /// Call once the copies have been looked for. This blocks.
+    fn file_layouts(&self) -> Vec<FileLayout> {
+        let file_layout = |file: &TableFile| {
+            let derived = Derived::of(&file.open, self.file_set().index_dir.as_deref());
+            FileLayout {
+                is_indexed: index_file::is_sound(derived.index(), &file.open.identity),
+                copy_bytes: file.usable_copy().filter(|_| !derived.damage_mark().exists()).map(|copy| copy.bytes()),
+            }
+        };
+        self.files().iter().map(file_layout).collect()
+    }
 }
 
 impl Layout {
     fn add_file(&mut self, file: &TableFile) {
-        let index = &file.indexed.index;
+        let index = &file.metadata.ipc;
         self.bytes += file.open.identity.bytes;
         for (total, at) in self.columns.iter_mut().zip(file.columns.iter()) {
             let Some(column) = at.and_then(|at| index.schema().column(&[at])) else { continue };
@@ -82,11 +116,23 @@ impl Layout {
         }
     }
 
+    fn add_copy(&mut self, file: &TableFile) {
+        let Some(copy) = file.usable_copy() else { return };
+        for (total, at) in self.columns.iter_mut().zip(file.columns.iter()) {
+            let Some(column) = at.and_then(|at| file.metadata.ipc.schema().column(&[at])) else { continue };
+            for place in copy.directory().fields.range(column.ids()).flat_map(|(_, places)| places).flatten() {
+                total.packed_bytes += u64::from(place.bytes);
+                total.packed_arrow_bytes += u64::from(place.plain_bytes);
+                *total.encodings.entry(place.encoding.name()).or_default() += 1;
+            }
+        }
+    }
+
     fn add_batch(&mut self, file: &TableFile, header: &BatchHeader) {
         (self.batches, self.rows) = (self.batches + 1, self.rows.saturating_add(header.rows()));
         self.compression.insert(header.compression());
         for (total, at) in self.columns.iter_mut().zip(file.columns.iter()) {
-            let column = at.and_then(|at| file.indexed.index.schema().column(&[at]));
+            let column = at.and_then(|at| file.metadata.ipc.schema().column(&[at]));
             total.bytes = total.bytes.saturating_add(column.map_or(0, |column| column.stored_bytes(header)));
         }
     }

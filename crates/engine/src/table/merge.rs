@@ -5,15 +5,16 @@ use std::sync::Arc;
 
 use arrow_cast::can_cast_types;
 use arrow_schema::{DataType, Field, FieldRef, Fields, Schema, SchemaRef};
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 
-use super::widen::{retyped, widen};
-use super::{Partitions, TableFile, hive};
-use crate::files::OpenFile;
-use crate::load::IndexedFile;
+use super::hive;
+use crate::format::ipc::FileMetadata;
+use crate::io::{OpenFile, Partitions};
+use crate::scan::TableFile;
+use crate::types::{names, retyped, widen};
 use crate::{Error, ErrorKind, Result};
 
-type File = (Arc<OpenFile>, Arc<IndexedFile>);
+type File = (Arc<OpenFile>, Arc<FileMetadata>);
 
 /// A type that a column has, and the first file that has it so.
 type Sighting<'a> = (&'a DataType, &'a Path);
@@ -27,33 +28,8 @@ pub(super) struct Shape {
     pub(super) column_types: Vec<(String, DataType)>,
 }
 
-/// A name, and how many columns before this one have it too. Repeated names match by position that way.
-type Name<'a> = (&'a str, usize);
-
-pub(super) fn names(fields: &Fields) -> impl Iterator<Item = Name<'_>> {
-    let mut seen = HashMap::<&str, usize>::default();
-    fields.iter().map(move |field| {
-        let count = seen.entry(field.name()).or_default();
-        *count += 1;
-        (field.name().as_str(), *count - 1)
-    })
-}
-
-/// The fields' names, with `_1`, `_2` and so on after those that repeat an earlier one.
-pub fn distinct_names(fields: &Fields) -> Vec<String> {
-    let mut taken: HashSet<String> = fields.iter().map(|field| field.name().clone()).collect();
-    let distinct = |(name, repeats): Name<'_>| match repeats {
-        0 => name.into(),
-        _ => (repeats..)
-            .map(|number| format!("{name}_{number}"))
-            .find(|alias| taken.insert(alias.clone()))
-            .unwrap_or_default(),
-    };
-    names(fields).map(distinct).collect()
-}
-
 fn fields_of(file: &File) -> &Fields {
-    file.1.index.schema().arrow().fields()
+    file.1.ipc.schema().arrow().fields()
 }
 
 impl Shape {
@@ -74,15 +50,16 @@ impl Shape {
                 self.check_cast(stored, field)
                     .map_err(|error| error.in_column(field.name()).in_file(&files[0].0.path))?;
             }
-            for ((open, indexed), partitions) in files.iter().cloned().zip(&mut partitions) {
+            for ((open, metadata), partitions) in files.iter().cloned().zip(&mut partitions) {
                 let constants =
                     hive::constants(partitions, &schema, &columns).map_err(|error| error.in_file(&open.path))?;
                 placed.push(TableFile {
                     open,
-                    indexed,
+                    metadata,
                     columns: Arc::clone(&columns),
                     constants,
                     partitions: partitions.clone(),
+                    copy: Arc::default(),
                 });
             }
         }
@@ -133,7 +110,7 @@ impl Shape {
             }
         }
         let fields: Fields = columns.into_iter().map(everywhere).chain(from_folders).collect();
-        Ok(Schema::new_with_metadata(fields, first[0].1.index.schema().arrow().metadata().clone()))
+        Ok(Schema::new_with_metadata(fields, first[0].1.ipc.schema().arrow().metadata().clone()))
     }
 
     fn is_cast(&self, name: &str) -> bool {

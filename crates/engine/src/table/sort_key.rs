@@ -2,7 +2,7 @@
 
 use arrow_schema::{Schema, SortOptions};
 
-use crate::scan::unknown;
+use crate::types::unknown;
 use crate::{Error, Result};
 
 /// One column of a [sort order](crate::Table::with_sort_order). Nulls sort as the greatest values, as in SQL,

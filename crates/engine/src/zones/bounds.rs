@@ -11,12 +11,18 @@ use arrow_buffer::{MutableBuffer, NullBuffer, i256};
 use arrow_data::ArrayData;
 use arrow_schema::DataType;
 use arrow_select::{filter::filter, take::take};
+use ringscan_kernels::Sum;
 use smallvec::SmallVec;
 
 use super::extremes::extremes;
 
 /// Longer strings are cut, outwards.
 const BOUND_BYTES_MAX: usize = 64;
+
+/// A batch of a file, and a row of that batch. The end of a batch is written as the start of the next.
+///
+/// Addresses do not depend on how a file is cut into chunks, so an index serves engines of any budget.
+pub(crate) type RowAddress = (u32, u64);
 
 pub(super) type Bound = SmallVec<[u8; 16]>;
 
@@ -27,6 +33,8 @@ pub(crate) struct Zone {
     /// No value is less. `None` if that cannot be said, or if every row is null.
     pub(crate) min: Option<Bound>,
     pub(crate) max: Option<Bound>,
+    /// Of the values that are not null. `None` unless they are numbers, and in an index of version 1.
+    pub(crate) sum: Option<Sum>,
 }
 
 /// How a type's bounds are written. The number is the width in bytes.
@@ -59,6 +67,17 @@ impl Kind {
             other if other.is_unsigned_integer() => Self::Unsigned(other.primitive_width()?),
             other => Self::Signed(other.primitive_width()?),
         })
+    }
+
+    /// Whether a bound is a value that some row has. Strings are cut, and a float's zero stands for both zeros.
+    pub(crate) fn is_exact(self, bound: &Bound) -> bool {
+        let is_zero =
+            |first: u8, rest: u8| bound.first() == Some(&first) && bound[1..].iter().all(|&byte| byte == rest);
+        match self {
+            Self::Boolean | Self::Signed(_) | Self::Unsigned(_) => true,
+            Self::Float(_) => !is_zero(0x80, 0) && !is_zero(0x7f, 0xff),
+            Self::Text | Self::Bytes => false,
+        }
     }
 
     /// Bounds as an array of `stored`'s values, or of plain strings or bytes. `None` if one is malformed.
@@ -95,9 +114,9 @@ impl Kind {
 
 impl Zone {
     /// `None` for types that have no zones.
-    pub(crate) fn of(array: &dyn Array) -> Option<Self> {
+    pub(crate) fn of(array: &ArrayRef) -> Option<Self> {
         let (min, max) = bounds(array, Kind::of(array.data_type())?);
-        Some(Self { rows: array.len() as u64, nulls: array.logical_null_count() as u64, min, max })
+        Some(Self { rows: array.len() as u64, nulls: array.logical_null_count() as u64, min, max, sum: Sum::of(array) })
     }
 
     pub(crate) fn merge(&mut self, other: &Self) {
@@ -107,6 +126,7 @@ impl Zone {
             self.min = self.min.as_ref().zip(other.min.as_ref()).map(|(one, other)| one.min(other).clone());
             self.max = self.max.as_ref().zip(other.max.as_ref()).map(|(one, other)| one.max(other).clone());
         }
+        self.sum = self.sum.zip(other.sum).and_then(|(one, other)| one.plus(other));
         (self.rows, self.nulls) = (self.rows.saturating_add(other.rows), self.nulls.saturating_add(other.nulls));
     }
 
@@ -227,7 +247,7 @@ mod tests {
 
     /// The bounds after a trip through their bytes, with "" for none.
     fn bounds_of(array: impl Array) -> [String; 2] {
-        let (zone, kind) = (Zone::of(&array).unwrap(), Kind::of(array.data_type()).unwrap());
+        let (zone, kind) = (Zone::of(&make_array(array.to_data())).unwrap(), Kind::of(array.data_type()).unwrap());
         let both = kind.array(array.data_type(), [zone.min.as_ref(), zone.max.as_ref()].into_iter()).unwrap();
         [0, 1].map(|at| array_value_to_string(&both, at).unwrap())
     }

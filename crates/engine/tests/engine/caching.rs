@@ -1,11 +1,14 @@
 //! What the cache keeps, counted in bytes read and never in time.
 
+use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
-use arrow::array::{BooleanArray, Int8Array, Int32Array, RecordBatch};
+use arrow::array::{AsArray, BooleanArray, DictionaryArray, Int8Array, Int32Array, RecordBatch};
 use rand::prelude::*;
-use ringscan::{MemoryGrowth, ScanOptions};
+use ringscan::{Engine, ErrorKind, MemoryGrowth, ScanOptions};
 
+use crate::random::{self, CODECS, Style};
 use crate::support::*;
 
 fn share(bytes: u64, mib: usize) -> f64 {
@@ -62,7 +65,8 @@ fn scans_that_run_together_share_their_reads() {
 
 #[test]
 fn a_full_pool_of_mixed_chunks_holds_mostly_useful_bytes() {
-    let (folder, engine, mut rng) = (Folder::new(), engine(64), StdRng::seed_from_u64(3));
+    let (folder, mut rng) = (Folder::new(), StdRng::seed_from_u64(3));
+    let engine = builder(64).with_memory_growth(MemoryGrowth::AtStart).build().unwrap();
     let mixed = |rows: usize| {
         batch([
             ("flag", Arc::new(BooleanArray::from(vec![true; rows]))),
@@ -121,17 +125,81 @@ fn columns_can_be_warmed_evicted_and_scanned_past_the_cache() {
     assert_eq!([mib_read(&backfill), mib_read(&id), mib_read(&id)], [4, 4, 0]);
 }
 
+fn wide(columns: usize, rows: i64) -> RecordBatch {
+    let column = |at: usize| (format!("c{at}"), numbers(at as i64..at as i64 + rows).column(0).clone());
+    RecordBatch::try_from_iter((0..columns).map(column)).unwrap()
+}
+
+/// Scans a file that has one batch, checks its rows, and returns the bytes read.
+fn bytes_read(engine: &Engine, path: &Path, options: &ScanOptions, written: &RecordBatch) -> u64 {
+    let (mut batches, mut row) = (engine.scan(path, options).unwrap().into_iter(), 0);
+    for batch in batches.by_ref().map(Result::unwrap) {
+        assert!(batch.columns() == written.slice(row, batch.num_rows()).columns());
+        row += batch.num_rows();
+    }
+    assert_eq!(row, written.num_rows());
+    batches.usage().read_bytes
+}
+
 #[test]
-fn a_table_whose_morsels_are_too_wide_for_the_cache_can_still_be_warmed() {
-    let column = |at| (format!("c{at}"), numbers(0..1 << 16).column(0).clone());
-    let (folder, engine) = (Folder::new(), engine(64));
-    let path = folder.write("wide.arrow", &[RecordBatch::try_from_iter((0..40).map(column)).unwrap()]);
-    let mib_read = || {
-        let before = engine.stats().usage.read_bytes;
-        scan(&engine, &path, &ScanOptions::new()).unwrap();
+fn a_second_scan_comes_from_the_cache_at_any_width() {
+    let (folder, all) = (Folder::new(), ScanOptions::new());
+    for (columns, rows, codec) in [(40, 1 << 16, CODECS[0]), (600, 1 << 12, CODECS[0]), (40, 1 << 16, CODECS[1])] {
+        let (engine, written) = (engine(64), wide(columns, rows));
+        let path =
+            folder.put("wide.arrow", &random::write(std::slice::from_ref(&written), Style { stream: false, codec }));
+        assert!(bytes_read(&engine, &path, &all, &written) > 0);
+        assert_eq!(bytes_read(&engine, &path, &all, &written), 0, "{columns} columns, {codec:?}");
+    }
+}
+
+#[test]
+fn warming_a_wide_table_serves_scans_of_any_width() {
+    let (folder, engine, written) = (Folder::new(), engine(64), wide(40, 1 << 16));
+    let path = folder.write("wide.arrow", std::slice::from_ref(&written));
+    engine.table(&path).snapshot().wait().unwrap().warm(&ScanOptions::new()).wait().unwrap();
+    assert_eq!(bytes_read(&engine, &path, &ScanOptions::new(), &written), 0);
+    assert_eq!(bytes_read(&engine, &path, &ScanOptions::new().with_columns([7]), &written.project(&[7]).unwrap()), 0);
+}
+
+#[test]
+fn warming_ends_at_its_timeout() {
+    let (folder, gate) = (Folder::new(), Gate::new());
+    let snapshot = gate.engine(16).table(folder.numbers("n.arrow", 1)).snapshot().wait().unwrap();
+    let warmed = snapshot.warm(&ScanOptions::new().with_timeout(Duration::from_millis(20))).wait();
+    assert_eq!(warmed.unwrap_err().kind(), ErrorKind::Deadline);
+}
+
+#[test]
+fn prefetches_that_were_dropped_do_not_hold_back_later_ones() {
+    let (folder, engine) = (Folder::new(), engine(32));
+    let prefetch = |name: &str, mib| {
+        let batches = engine.table(folder.numbers(name, mib)).snapshot().wait().unwrap().batches().wait().unwrap();
+        let (before, hint) = (engine.stats().usage.read_bytes, engine.prefetch(&batches[0], ["id"]).unwrap());
+        eventually(|| hint.is_finished());
         (engine.stats().usage.read_bytes - before) as usize / MIB
     };
-    assert!(mib_read() >= 20 && mib_read() >= 20);
-    engine.table(&path).snapshot().wait().unwrap().warm(&ScanOptions::new()).wait().unwrap();
-    assert_eq!(mib_read(), 0);
+    assert!(prefetch("abandoned.arrow", 24) >= 12);
+    assert_eq!(prefetch("next.arrow", 6), 6);
+}
+
+#[test]
+fn dictionaries_that_callers_hold_count_towards_their_share_and_leave_the_cache_alone() {
+    let (folder, engine) = (Folder::new(), engine(32));
+    let hot = folder.numbers("hot.arrow", 2);
+    for at in 0..24 {
+        let words = DictionaryArray::new(Int8Array::from(vec![0; 100]), strings([format!("{at:x}").repeat(MIB)]));
+        folder.write(&format!("words/{at:02}.arrow"), &[batch([("word", Arc::new(words))])]);
+    }
+    let held = scan(&engine, folder.path().join("words"), &ScanOptions::new()).unwrap();
+    assert!((6 * MIB..=8 * MIB).contains(&engine.stats().held_bytes), "{}", engine.stats().held_bytes);
+    drain(&engine, &hot, &ScanOptions::new());
+    drain(&engine, &hot, &ScanOptions::new());
+    assert_eq!(drain(&engine, &hot, &ScanOptions::new()), 0);
+    assert!(engine.stats().resident_bytes <= 34 * MIB, "{}", engine.stats());
+    for (at, batch) in held.iter().enumerate() {
+        assert!(
+            batch.column(0).as_any_dictionary().values().as_string::<i32>().value(0) == format!("{at:x}").repeat(MIB)
+        );
+    }
 }

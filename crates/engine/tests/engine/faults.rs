@@ -1,10 +1,12 @@
 //! Disks that misbehave, files that change, and hosts that lack things.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
 
 use nix::errno::Errno;
 use ringscan::internal::{Fault, Hooks};
@@ -157,21 +159,30 @@ fn a_panic_in_a_worker_fails_one_scan() {
     drain(&engine, &path, &ScanOptions::new());
 }
 
+fn engine_threads() -> BTreeSet<String> {
+    let tasks = std::fs::read_dir("/proc/self/task").unwrap();
+    let names = tasks.filter_map(|task| std::fs::read_to_string(task.ok()?.path().join("comm")).ok());
+    names.filter(|name| name.starts_with("ringscan-")).map(|name| name.trim().to_owned()).collect()
+}
+
 #[test]
 fn dropping_the_engine_with_reads_in_flight_stops_its_threads() {
+    if !is_alone_in_its_process() {
+        return;
+    }
     let folder = Folder::new();
     let path = folder.numbers("n.arrow", 16);
-    // The submission thread holds the hook for as long as it runs.
-    let running = Arc::new(());
-    let theirs = Arc::clone(&running);
-    on_each_backend(&faulty(move |_| None.filter(|_| Arc::strong_count(&theirs) == 0)), |engine| {
-        let mut batches = engine.scan(&path, &ScanOptions::new()).unwrap().into_iter();
+    on_each_backend(&builder(8), |engine| {
+        let options = ScanOptions::new().with_timeout(Duration::from_secs(600));
+        let mut batches = engine.scan(&path, &options).unwrap().into_iter();
         drop(engine);
         let first = batches.next().unwrap().unwrap();
+        let all = ["decode", "files", "grow", "submit", "timer"].map(|name| format!("ringscan-{name}"));
+        eventually(|| all.iter().all(|name| engine_threads().contains(name)));
         drop(batches);
+        eventually(|| engine_threads().is_empty());
         assert_eq!(ids(&first).start, 0);
     });
-    eventually(|| Arc::strong_count(&running) == 1);
 }
 
 /// Runs the other tests again in a process that may not use io_uring, as under Docker's default profile.

@@ -12,7 +12,7 @@ use arrow::datatypes::{DataType, Field, Int32Type, Schema};
 use arrow::ipc::reader::{FileReader, StreamReader};
 use rand::prelude::*;
 use ringscan::internal::Hooks;
-use ringscan::{Engine, ErrorKind, IoBackend, ScanOptions};
+use ringscan::{Engine, ErrorKind, IoBackend, PackOptions, ScanOptions};
 
 use crate::random::{self, CODECS, Style};
 use crate::support::*;
@@ -24,6 +24,17 @@ fn tiny_windows(chunk_bytes: u64, backend: IoBackend) -> Engine {
         .with_hooks(Hooks { chunk_bytes: Some(chunk_bytes), ..Hooks::default() })
         .build()
         .unwrap()
+}
+
+/// Every chunk is packed as it is read, and copies have units of a few rows.
+fn packing_everything(chunk_bytes: u64, unit_rows: u64) -> Engine {
+    let hooks = Hooks {
+        chunk_bytes: Some(chunk_bytes),
+        packs_everything: true,
+        unit_rows: Some(unit_rows),
+        ..Hooks::default()
+    };
+    builder(64).with_hooks(hooks).build().unwrap()
 }
 
 fn check_selections(engine: &Engine, path: &Path, full: &[RecordBatch], rng: &mut StdRng) {
@@ -63,6 +74,34 @@ fn random_selections_of_random_files_match() {
     }
 }
 
+#[test]
+fn random_selections_of_packed_chunks_match() {
+    let (folder, engines) = (Folder::new(), [packing_everything(64, 1), packing_everything(1 << 16, 1)]);
+    for seed in 0..160 {
+        let (batches, bytes) = random::file(seed, 120);
+        let path = folder.put(&format!("seed-{seed}"), &bytes);
+        check_selections(&engines[seed as usize % 2], &path, &batches, &mut StdRng::seed_from_u64(seed));
+    }
+    assert!(engines.iter().all(|engine| engine.stats().usage.packed_bytes > 0));
+}
+
+#[test]
+fn random_selections_of_packed_copies_match() {
+    let writers = [packing_everything(1 << 16, 16), packing_everything(64, 64), engine(64)];
+    let readers = [tiny_windows(16, IoBackend::Auto), tiny_windows(256, IoBackend::Pread), engine(64), engine(4)];
+    let folder = Folder::new();
+    for seed in 0..240 {
+        let (batches, bytes) = random::file(seed, 120);
+        let path = folder.put(&format!("{seed}/seed.arrow"), &bytes);
+        let options = if seed % 5 == 0 { PackOptions::new().with_columns(["c0"]) } else { PackOptions::new() };
+        let report = writers[seed as usize % 3].table(&path).pack(&options).wait();
+        assert_eq!(report.unwrap_or_else(|error| panic!("seed {seed}: {error}")).packed_files, 1);
+        check_selections(&readers[seed as usize % 4], &path, &batches, &mut StdRng::seed_from_u64(seed));
+        assert_eq!(folder.derived_in(&seed.to_string(), "damaged"), Vec::<PathBuf>::new());
+    }
+    assert!(readers.iter().all(|engine| engine.stats().usage.packed_bytes > 0));
+}
+
 fn files_under(folder: &Path) -> Vec<PathBuf> {
     let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
     paths.flat_map(|path| if path.is_dir() { files_under(&path) } else { vec![path] }).collect()
@@ -76,6 +115,7 @@ fn files_from_other_writers_match() {
         return say_skipped("files from other writers, since ../shared/arrow-files is absent");
     }
     let (whole, windowed, mut checked) = (engine(256), tiny_windows(128, IoBackend::Auto), 0);
+    let (packing, copies) = (packing_everything(1 << 16, 256), Folder::new());
     for path in files_under(&root) {
         let name = path.strip_prefix(&root).unwrap().to_str().unwrap();
         let extension = path.extension().unwrap_or_default().to_str().unwrap();
@@ -105,6 +145,13 @@ fn files_from_other_writers_match() {
             false => StreamReader::try_new(Cursor::new(bytes), None).and_then(Iterator::collect),
         };
         check_selections(&windowed, &path, theirs.as_ref().unwrap_or(&full), &mut StdRng::seed_from_u64(checked));
+        let packed = packing.table(&path).with_index_dir(copies.path());
+        packed.pack(&PackOptions::new()).wait().unwrap_or_else(|error| panic!("{error}"));
+        let unpacked = packed.snapshot().wait().unwrap().scan(&ScanOptions::new()).unwrap().into_iter();
+        let unpacked: Vec<_> = unpacked.map(Result::unwrap).collect();
+        for at in 0..full.first().map_or(0, RecordBatch::num_columns) {
+            assert!(column(&unpacked, at) == column(&full, at), "{path:?}, column {at}");
+        }
         checked += 1;
     }
     assert!(checked > 150);

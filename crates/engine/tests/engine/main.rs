@@ -3,8 +3,16 @@
 #![allow(clippy::unwrap_used)]
 
 mod caching;
+mod columnar;
+mod copies;
 mod faults;
+mod filters;
 mod formats;
+mod indexes;
+mod layers;
+mod operating;
+mod packed_cache;
+mod packing_tables;
 mod pressure;
 #[path = "../../../ipc-reader/tests/reader/random.rs"]
 mod random;

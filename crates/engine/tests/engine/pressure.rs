@@ -31,17 +31,30 @@ fn collecting_ten_times_the_pool_finishes_on_copies() {
 #[test]
 fn copies_of_every_layout_hold_nothing_of_the_pool() {
     let (folder, engine) = (Folder::new(), engine(8));
-    let hog = folder.numbers("hog.arrow", 2);
+    let (hog, flood) = (folder.numbers("hog.arrow", 3), folder.numbers("flood.arrow", 6));
+    // Holding these uses up the callers' share, which then halves, so that all that follows is copied.
+    let hog = scan(&engine, &hog, &ScanOptions::new()).unwrap();
+    engine.resize(4 * MIB).unwrap();
+    let held_bytes = engine.stats().held_bytes;
+    let mut copies = Vec::new();
     for seed in 0..60 {
-        // Holding this uses up the callers' share, so that what follows is copied.
-        let hog = scan(&engine, &hog, &ScanOptions::new()).unwrap();
         let (written, bytes) = random::file(seed, 3000);
-        let batches = scan(&engine, folder.put(&format!("{seed}.arrow"), &bytes), &ScanOptions::new()).unwrap();
-        drop(hog);
-        (0..written[0].num_columns())
-            .for_each(|at| assert!(column(&batches, at) == column(&written, at), "seed {seed}"));
-        let _ = engine.resize(4 * MIB).and_then(|()| engine.resize(8 * MIB));
+        copies
+            .push((written, scan(&engine, folder.put(&format!("{seed}.arrow"), &bytes), &ScanOptions::new()).unwrap()));
+        assert_eq!(engine.stats().held_bytes, held_bytes, "seed {seed}");
     }
+    assert!(engine.stats().usage.copied_bytes > 5 * MIB as u64);
+    drop(hog);
+    // Every frame is now written over and then given back, which no frame that a copy pointed into could be.
+    drain(&engine, &flood, &ScanOptions::new());
+    for name in (0..60).map(|seed| format!("{seed}.arrow")).chain(["hog.arrow".into(), "flood.arrow".into()]) {
+        engine.table(folder.path().join(name)).snapshot().wait().unwrap().evict(&ScanOptions::new()).unwrap();
+    }
+    eventually(|| engine.stats().frame_bytes == 0);
+    for (seed, (written, batches)) in copies.iter().enumerate() {
+        (0..written[0].num_columns()).for_each(|at| assert!(column(batches, at) == column(written, at), "seed {seed}"));
+    }
+    engine.resize(8 * MIB).unwrap();
     let views =
         StringViewArray::from_iter_values((0..400_000).map(|row| format!("long enough to be out of line {row}")));
     let batches =
@@ -119,15 +132,11 @@ fn runs_that_were_cut_for_a_larger_budget_are_still_read() {
     assert!(drain(&engine, &path, &ScanOptions::new()) > 0);
 }
 
-/// Takes one batch, and waits until the scan has read as far ahead as it is going to.
+/// Takes one batch, and waits until the scan has read ahead and all its loads have ended.
 fn pause(engine: &ringscan::Engine, path: &std::path::Path) -> ringscan::Batches {
     let mut batches = engine.scan(path, &ScanOptions::new()).unwrap().into_iter();
     batches.next().unwrap().unwrap();
-    let (mut last, mut unchanged) = (batches.usage(), 0);
-    while unchanged < 20 {
-        std::thread::sleep(std::time::Duration::from_millis(10));
-        unchanged = if std::mem::replace(&mut last, batches.usage()) == last { unchanged + 1 } else { 0 };
-    }
+    eventually(|| batches.running_loads() == 0);
     batches
 }
 
@@ -135,14 +144,16 @@ fn pause(engine: &ringscan::Engine, path: &std::path::Path) -> ringscan::Batches
 fn read_ahead_counts_what_is_decompressed_and_what_dictionaries_take() {
     let (folder, engine) = (Folder::new(), engine(16));
     let zeros = batch([("text", strings((0..100_000).map(|_| "0".repeat(400))))]);
-    let packed = folder.put("zeros.arrow", &random::write(&[zeros], Style { stream: false, codec: CODECS[2] }));
-    assert!(pause(&engine, &packed).usage().decompressed_bytes < 8 * MIB as u64);
+    let compressed = folder.put("zeros.arrow", &random::write(&[zeros], Style { stream: false, codec: CODECS[2] }));
+    let decompressed = pause(&engine, &compressed).usage().decompressed_bytes;
+    assert!((MIB as u64..8 * MIB as u64).contains(&decompressed), "{decompressed}");
 
     let words =
         arrow::array::DictionaryArray::new(arrow::array::Int8Array::from(vec![0]), strings(["x".repeat(2 * MIB)]));
     (0..20)
         .for_each(|at| _ = folder.write(&format!("words/{at}.arrow"), &[batch([("word", Arc::new(words.clone()))])]));
-    assert!(pause(&engine, &folder.path().join("words")).usage().read_bytes < 8 * MIB as u64);
+    let read = pause(&engine, &folder.path().join("words")).usage().read_bytes;
+    assert!((4 * MIB as u64..10 * MIB as u64).contains(&read), "{read}");
 }
 
 #[test]

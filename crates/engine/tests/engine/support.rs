@@ -4,10 +4,13 @@ use std::io::Write;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, StringArray};
 use arrow::datatypes::Int64Type;
+use rand::prelude::*;
+use ringscan::internal::Hooks;
 use ringscan::{Engine, EngineBuilder, IoBackend, Result, ScanOptions, Source};
 use tempfile::TempDir;
 
@@ -38,10 +41,32 @@ impl Folder {
         self.put(name, &random::write(batches, Style::default()))
     }
 
+    /// The files with some extension in the `.ringscan` folder, in the order of their names.
+    pub(crate) fn derived(&self, extension: &str) -> Vec<PathBuf> {
+        self.derived_in("", extension)
+    }
+
+    pub(crate) fn derived_in(&self, folder: &str, extension: &str) -> Vec<PathBuf> {
+        files_with(extension, &self.path().join(folder).join(".ringscan"))
+    }
+
     /// One batch of [`numbers`], in which each of the two columns takes `mib` mebibytes.
     pub(crate) fn numbers(&self, name: &str, mib: usize) -> PathBuf {
         self.write(name, &[numbers(0..rows_in(mib))])
     }
+}
+
+pub(crate) fn files_with(extension: &str, folder: &Path) -> Vec<PathBuf> {
+    let paths = std::fs::read_dir(folder).into_iter().flatten().map(|entry| entry.unwrap().path());
+    let mut paths: Vec<_> = paths.filter(|path| path.extension().is_some_and(|its| its == extension)).collect();
+    paths.sort();
+    paths
+}
+
+/// Numbers that no encoding makes smaller.
+pub(crate) fn noise(rows: i64) -> ArrayRef {
+    let mut rng = StdRng::seed_from_u64(rows as u64);
+    Arc::new(Int64Array::from_iter_values((0..rows).map(|_| rng.random::<i64>())))
 }
 
 pub(crate) fn rows_in(mib: usize) -> i64 {
@@ -68,6 +93,54 @@ pub(crate) fn builder(mib: usize) -> EngineBuilder {
 
 pub(crate) fn engine(mib: usize) -> Engine {
     builder(mib).build().unwrap()
+}
+
+/// Holds one decode worker just before it decodes its first span, until this is dropped.
+pub(crate) struct Gate {
+    is_open: Arc<AtomicBool>,
+    is_holding: Arc<AtomicBool>,
+}
+
+impl Gate {
+    pub(crate) fn new() -> Self {
+        Self { is_open: Arc::default(), is_holding: Arc::default() }
+    }
+
+    /// It has a second worker, on which everything else goes on.
+    pub(crate) fn engine(&self, mib: usize) -> Engine {
+        let (is_open, is_holding) = (Arc::clone(&self.is_open), Arc::clone(&self.is_holding));
+        let before_decode = Arc::new(move || {
+            if !is_holding.swap(true, Relaxed) {
+                eventually(|| is_open.load(Relaxed));
+            }
+        });
+        let hooks = Hooks { before_decode: Some(before_decode), ..Hooks::default() };
+        builder(mib).with_decode_threads(2).with_hooks(hooks).build().unwrap()
+    }
+
+    pub(crate) fn is_holding(&self) -> bool {
+        self.is_holding.load(Relaxed)
+    }
+}
+
+impl Drop for Gate {
+    fn drop(&mut self) {
+        self.is_open.store(true, Relaxed);
+    }
+}
+
+/// Runs the test that calls this again, alone in a process of its own, and returns false. In that process it returns true.
+pub(crate) fn is_alone_in_its_process() -> bool {
+    if std::env::var_os("RINGSCAN_TEST_ALONE").is_some() {
+        return true;
+    }
+    let test = std::thread::current().name().unwrap().to_owned();
+    let mut command = std::process::Command::new(std::env::current_exe().unwrap());
+    let output = command.args(["--exact", &test]).env("RINGSCAN_TEST_ALONE", "1").output().unwrap();
+    std::io::stderr().write_all(&output.stderr).unwrap();
+    let report = String::from_utf8_lossy(&output.stdout);
+    assert!(output.status.success() && report.contains("1 passed"), "{report}");
+    false
 }
 
 /// Where io_uring is refused, the first run is on the fallback.
@@ -130,6 +203,6 @@ pub(crate) fn eventually(mut holds: impl FnMut() -> bool) {
     let started = Instant::now();
     while !holds() {
         assert!(started.elapsed() < Duration::from_secs(60), "it never happened");
-        std::thread::yield_now();
+        std::thread::sleep(Duration::from_millis(1));
     }
 }

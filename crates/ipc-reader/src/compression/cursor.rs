@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use arrow_buffer::Buffer;
 
-use super::{Inflater, PREFIX_BYTES, Packed, check_inside, wrong_length};
+use super::{CompressedBuffer, Inflater, PREFIX_BYTES, check_inside, wrong_length};
 use crate::Result;
 
 /// Neighbouring windows share an offset, a byte of a bitmap, or one step of run ends.
@@ -15,7 +15,7 @@ const SKIP_BYTES: usize = 256 << 10;
 ///
 /// Skipping forwards decompresses what lies between. Going back by more than a little starts again.
 pub struct Cursor {
-    packed: Packed,
+    compressed: CompressedBuffer,
     inflater: Inflater,
     /// Known once the buffer's first bytes have been fed. The inner `None` means raw bytes.
     declared_bytes: Option<Option<u64>>,
@@ -30,22 +30,22 @@ pub struct Cursor {
 
 impl Cursor {
     /// A cursor at the start of a buffer.
-    pub fn new(packed: Packed) -> Result<Self> {
+    pub fn new(compressed: CompressedBuffer) -> Result<Self> {
         Ok(Self {
-            inflater: Inflater::new(packed.codec)?,
+            inflater: Inflater::new(compressed.codec)?,
             declared_bytes: None,
             input: Buffer::default(),
-            input_end: packed.stored.start,
+            input_end: compressed.stored.start,
             position: 0,
             recent: Vec::new(),
             produced_bytes: 0,
-            packed,
+            compressed,
         })
     }
 
     /// The part of the file that has not been fed yet.
     pub fn unfed(&self) -> Range<u64> {
-        self.input_end..self.packed.stored.end
+        self.input_end..self.compressed.stored.end
     }
 
     /// Gives the cursor the start of [`unfed`](Self::unfed): eight bytes or more the first time.
@@ -53,7 +53,7 @@ impl Cursor {
         self.input_end += input.len() as u64;
         self.input = input;
         if self.declared_bytes.is_none() {
-            self.declared_bytes = Some(self.packed.declared_bytes(&self.input)?);
+            self.declared_bytes = Some(self.compressed.declared_bytes(&self.input)?);
             self.input.advance(PREFIX_BYTES);
         }
         Ok(())
@@ -66,12 +66,12 @@ impl Cursor {
 
     /// Checks that the buffer has `bytes`. If it is stored raw, returns where they are in the file.
     pub fn locate(&mut self, bytes: &Range<u64>) -> Result<Option<Range<u64>>> {
-        let start = self.packed.stored.start + PREFIX_BYTES as u64;
+        let start = self.compressed.stored.start + PREFIX_BYTES as u64;
         if let Some(Some(declared)) = self.declared_bytes {
             return check_inside(bytes, declared).map(|()| None);
         }
         self.input = Buffer::default();
-        check_inside(bytes, self.packed.stored.end - start)?;
+        check_inside(bytes, self.compressed.stored.end - start)?;
         Ok(Some(start + bytes.start..start + bytes.end))
     }
 

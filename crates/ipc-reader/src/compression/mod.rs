@@ -1,11 +1,11 @@
 //! Compressed buffers: an 8-byte length, then an LZ4 frame, zstd frames, or raw bytes if the length is -1.
 //!
-//! There is no index from rows to compressed bytes. A buffer is either decompressed whole, by an
-//! [`Unpacker`], or in order and a piece at a time, by a [`Cursor`].
+//! There is no index from rows to compressed bytes. A buffer is either decompressed whole, by a
+//! [`Decompressor`], or in order and a piece at a time, by a [`Cursor`].
 
 mod cursor;
+mod decompressor;
 mod lz4;
-mod unpacker;
 
 use std::ops::Range;
 
@@ -13,7 +13,7 @@ use arrow_ipc as fb;
 use zstd::stream::raw::{self, Operation};
 
 pub use self::cursor::Cursor;
-pub use self::unpacker::Unpacker;
+pub use self::decompressor::Decompressor;
 use crate::error::{damaged, ensure};
 use crate::limits::DECOMPRESSED_BYTES_MAX;
 use crate::{Error, Result};
@@ -56,13 +56,13 @@ impl Codec {
 
 /// A compressed buffer in a file.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Packed {
+pub struct CompressedBuffer {
     codec: Codec,
     field: u32,
     stored: Range<u64>,
 }
 
-impl Packed {
+impl CompressedBuffer {
     pub(crate) fn new(codec: Codec, field: u32, stored: Range<u64>) -> Result<Self> {
         ensure!(stored.end - stored.start >= PREFIX_BYTES as u64, "a compressed buffer is too short to have a length");
         Ok(Self { codec, field, stored })

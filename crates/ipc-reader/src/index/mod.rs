@@ -179,6 +179,11 @@ impl Run {
         self.rows.get().map(|rows| &**rows)
     }
 
+    /// Takes the rows of each batch from somebody who has parsed the headers. False if they are known to be others.
+    pub fn set_batch_rows(&self, rows: &[u64]) -> bool {
+        rows.len() == self.blocks.len() && **self.rows.get_or_init(|| rows.into()) == *rows
+    }
+
     /// Parses each batch's header out of the run's [`bytes`](Self::bytes).
     pub fn headers(&self, schema: &FileSchema, bytes: &[u8]) -> Result<Vec<BatchHeader>> {
         let start = self.bytes().start;
@@ -187,7 +192,8 @@ impl Run {
             block.batch_header(schema, bytes.get(header).unwrap_or_default())
         });
         let headers = headers.collect::<Result<Vec<_>>>()?;
-        self.rows.get_or_init(|| headers.iter().map(BatchHeader::rows).collect());
+        let rows: Vec<_> = headers.iter().map(BatchHeader::rows).collect();
+        ensure!(self.set_batch_rows(&rows), "the batches from byte {start} on have other lengths than they had before");
         Ok(headers)
     }
 }

@@ -17,7 +17,7 @@ pub(super) fn format(head: &[u8]) -> Result<Format> {
              pyarrow.feather.write_feather(pyarrow.{reader}(old), new, compression=\"uncompressed\")"
         )
     };
-    let packed = |name: &str| format!("this is a {name} archive, not Arrow IPC; unpack it first");
+    let archive = |name: &str| format!("this is a {name} archive, not Arrow IPC; unpack it first");
     let text = head.strip_prefix(b"\xef\xbb\xbf").unwrap_or(head);
     let is_text = text.iter().take(512).all(|&byte| byte >= b' ' || byte.is_ascii_whitespace());
     Err(Error::Unsupported(match head {
@@ -28,9 +28,9 @@ pub(super) fn format(head: &[u8]) -> Result<Format> {
             with_pyarrow("Parquet", "parquet.read_table")
         }
         [b'O', b'R', b'C', ..] if !is_text => with_pyarrow("ORC", "orc.read_table"),
-        [0x1f, 0x8b, 0x08, ..] => packed("gzip"),
-        [0x28, 0xb5, 0x2f, 0xfd, ..] => packed("zstd"),
-        [b'P', b'K', 3, 4, ..] => packed("zip"),
+        [0x1f, 0x8b, 0x08, ..] => archive("gzip"),
+        [0x28, 0xb5, 0x2f, 0xfd, ..] => archive("zstd"),
+        [b'P', b'K', 3, 4, ..] => archive("zip"),
         _ if text.starts_with(b"version https://git-lfs") => {
             "this is a Git LFS pointer, not Arrow IPC; run `git lfs pull`".into()
         }

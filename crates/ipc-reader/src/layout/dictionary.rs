@@ -9,6 +9,7 @@ use arrow_schema::DataType;
 use super::{Decoding, Part, done, fixed_width};
 use crate::error::{damaged, ensure};
 use crate::rounds::Round;
+use crate::validate;
 
 pub(super) fn decode<'a>(part: Part<'a>, keys: &'a DataType, values: &'a DataType, round: &mut Round) -> Decoding<'a> {
     fixed_width::values(&part, keys, round)?.then(round, move |array, round| {
@@ -32,9 +33,10 @@ fn join<'a, K: ArrowDictionaryKeyType>(
     values: ArrayRef,
     round: &mut Round,
 ) -> Decoding<'a> {
-    if let Ok(array) = DictionaryArray::try_new(keys.clone(), values.clone()) {
+    if let Some(array) = validate::dictionary(keys, &values) {
         return done(array);
     }
+    // A stray key is no fault if it lies under an ancestor's null. It is replaced.
     let is_known = |key: K::Native| key.to_usize().is_some_and(|key| key < values.len());
     let stray = (0..keys.len()).find(|&row| !part.is_masked(keys.nulls(), row) && !is_known(keys.value(row)));
     let (name, len) = (part.node.field.name(), values.len());

@@ -27,7 +27,7 @@ pub use self::run_ends::Bookmark;
 use crate::error::{damaged, ensure};
 use crate::rounds::{Partial, Round, Slot};
 use crate::schema::Node;
-use crate::{Context, Need, Packed, Result};
+use crate::{CompressedBuffer, Context, Result};
 
 pub(crate) type Decoding<'a> = Result<Partial<'a, ArrayRef>>;
 
@@ -117,19 +117,13 @@ impl<'a> Part<'a> {
         let stored = stored.filter(|_| bytes.end <= self.buffer_bytes_max(buffer)).ok_or_else(|| {
             damaged!("field {:?} refers to byte {} of a buffer that is shorter", self.node.field.name(), bytes.end - 1)
         })?;
-        Ok(round.ask(match self.context.header.codec {
-            Some(codec) => {
-                Need { bytes, packed: Some(Packed::new(codec, self.node.ordinal, stored.clone())?), in_place }
-            }
-            None => {
-                let misaligned = !(stored.start + bytes.start).is_multiple_of(16) && buffer == 1 && self.is_wide();
-                Need {
-                    bytes: stored.start + bytes.start..stored.start + bytes.end,
-                    packed: None,
-                    in_place: in_place || misaligned,
-                }
-            }
-        }))
+        if let Some(codec) = self.context.header.codec {
+            let compressed = CompressedBuffer::new(codec, self.node.ordinal, stored.clone())?;
+            return Ok(round.ask(bytes, Some(compressed), in_place));
+        }
+        let in_file = stored.start + bytes.start..stored.start + bytes.end;
+        let misaligned = !in_file.start.is_multiple_of(16) && buffer == 1 && self.is_wide();
+        Ok(round.ask(in_file, None, in_place || misaligned))
     }
 
     /// Asks for the entries of `width` bytes that a buffer has for these rows, and `extra` more.

@@ -5,10 +5,10 @@ use arrow_schema::UnionFields;
 
 use super::spans::{GAP_ROWS, Spans};
 use super::{Decoding, Part, done, structs};
-use crate::Result;
 use crate::bytes::Values;
 use crate::error::ensure;
-use crate::rounds::{Partial, Round, Slot};
+use crate::rounds::{Partial, Round};
+use crate::{Bytes, Result};
 
 /// The child that each type code stands for.
 struct Children([Option<u8>; 256]);
@@ -28,9 +28,14 @@ impl Children {
 pub(super) fn sparse<'a>(part: Part<'a>, fields: &'a UnionFields, round: &mut Round) -> Decoding<'a> {
     let codes = part.ask_entries(0, 1, 0, false, round)?;
     Partial::next(move |round| {
-        let codes = take_codes(&part, fields, codes, round)?;
-        structs::children(&part, &part.hidden, round)?
-            .then(round, move |children, _| done(UnionArray::try_new(fields.clone(), codes.freeze(), None, children)?))
+        let codes = round.take(codes).freeze();
+        structs::children(&part, &part.hidden, round)?.then(round, move |children, round| {
+            if let Ok(array) = UnionArray::try_new(fields.clone(), codes.clone().into(), None, children.clone()) {
+                return done(array);
+            }
+            let codes = known_codes(&part, fields, Bytes::Shared(codes), round)?;
+            done(UnionArray::try_new(fields.clone(), codes.freeze(), None, children)?)
+        })
     })
 }
 
@@ -38,7 +43,7 @@ pub(super) fn dense<'a>(part: Part<'a>, fields: &'a UnionFields, round: &mut Rou
     let codes = part.ask_entries(0, 1, 0, false, round)?;
     let offsets = part.ask_entries(1, size_of::<i32>(), 0, true, round)?;
     Partial::next(move |round| {
-        let (codes, children) = (take_codes(&part, fields, codes, round)?, Children::of(fields));
+        let (codes, children) = (known_codes(&part, fields, round.take(codes), round)?, Children::of(fields));
         let child_at = |row: usize| children.get(codes[row]).unwrap_or(0);
         let mut offsets = Values::<i32>::new(round.take(offsets), &mut round.tally);
         let is_inside = |row, offset| u64::try_from(offset).is_ok_and(|offset| offset < part.child_len(child_at(row)));
@@ -75,8 +80,9 @@ pub(super) fn dense<'a>(part: Part<'a>, fields: &'a UnionFields, round: &mut Rou
     })
 }
 
-fn take_codes(part: &Part<'_>, fields: &UnionFields, slot: Slot, round: &mut Round) -> Result<Values<i8>> {
-    let (mut codes, children) = (Values::<i8>::new(round.take(slot), &mut round.tally), Children::of(fields));
+/// The type codes, with a known one in place of each unknown one that lies under an ancestor's null.
+fn known_codes(part: &Part<'_>, fields: &UnionFields, codes: Bytes, round: &mut Round) -> Result<Values<i8>> {
+    let (mut codes, children) = (Values::<i8>::new(codes, &mut round.tally), Children::of(fields));
     for row in 0..part.len() {
         if children.get(codes[row]).is_none() {
             ensure!(

@@ -86,8 +86,18 @@ fn leaf_type(field: fb::Field<'_>) -> Option<DataType> {
             _ => return None,
         }),
         fb::Type::Struct_ => DataType::Struct(Default::default()),
+        fb::Type::Union => memberless_union(field).map(|_| DataType::Null)?,
         _ => return None,
     })
+}
+
+/// The type as the file has it, if the field is a union with no members.
+///
+/// Such a union can hold no value, and arrow-rs panics when it makes an empty or a null array of one, as every
+/// query engine does. So the field is read as the null type.
+pub(super) fn memberless_union(field: fb::Field<'_>) -> Option<DataType> {
+    let union = field.type_as_union().filter(|_| field.children().is_none_or(|children| children.is_empty()))?;
+    union_type(union, Vec::new()).ok()
 }
 
 fn nested_type(field: fb::Field<'_>, children: Vec<FieldRef>) -> Result<Option<DataType>> {

@@ -26,11 +26,18 @@ pub(crate) struct Node {
     /// Empty for a dictionary, whose values are in batches of their own.
     pub(crate) children: Vec<Node>,
     pub(crate) dictionary_id: Option<i64>,
+    /// The type that decides the node's buffers, if that is not the type of `field`.
+    stored_as: Option<DataType>,
 }
 
 impl Node {
     pub(crate) fn data_type(&self) -> &DataType {
         self.field.data_type()
+    }
+
+    /// The type that the file declares, which decides how many buffers the node has.
+    pub(crate) fn stored_type(&self) -> &DataType {
+        self.stored_as.as_ref().unwrap_or(self.data_type())
     }
 
     /// Visits this node and those below it, in the order of a header.
@@ -146,19 +153,21 @@ impl Parser<'_> {
         let nullable = !place.required && (field.nullable() || self.nullable.contains(&ordinal));
         self.promises_no_nulls |= !nullable && !place.required;
         let named = |data_type| Field::new(name, data_type, nullable).with_metadata(metadata(field.custom_metadata()));
+        let stored_as = data_type::memberless_union(field);
         let Some(encoding) = field.dictionary() else {
-            return Ok(Node { field: named(values).into(), index, ordinal, children, dictionary_id: None });
+            return Ok(Node { field: named(values).into(), index, ordinal, children, dictionary_id: None, stored_as });
         };
 
         let keys = encoding.indexType().map_or(Some(DataType::Int32), data_type::integer_type);
         let keys = keys.ok_or_else(|| damaged!("field {name:?} has dictionary keys of no known width"))?;
         let values_field = Field::new(name, values.clone(), true).into();
-        let values_node = Node { field: values_field, index: 0, ordinal, children, dictionary_id: None };
+        let values_node = Node { field: values_field, index: 0, ordinal, children, dictionary_id: None, stored_as };
         let known = self.dictionaries.entry(encoding.id()).or_insert(values_node).data_type();
         ensure!(known.equals_datatype(&values), "dictionary {} has both {known} and {values} values", encoding.id());
         let field =
             named(DataType::Dictionary(keys.into(), known.clone().into())).with_dict_is_ordered(encoding.isOrdered());
-        Ok(Node { field: field.into(), index, ordinal, children: Vec::new(), dictionary_id: Some(encoding.id()) })
+        let dictionary_id = Some(encoding.id());
+        Ok(Node { field: field.into(), index, ordinal, children: Vec::new(), dictionary_id, stored_as: None })
     }
 }
 

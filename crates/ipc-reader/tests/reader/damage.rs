@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::*;
 use arrow::buffer::NullBuffer;
-use arrow::datatypes::{DataType, Field, Int32Type};
+use arrow::datatypes::{DataType, Field, Int32Type, UnionFields};
 use arrow::ipc::CompressionType;
 use rand::prelude::*;
 use ringscan_ipc_reader::Error;
@@ -147,4 +147,34 @@ fn limits_are_refused_quickly() {
     assert!(matches!(read(&claim(1 << 50)), Err(Error::Limit(_))));
     check_error(&claim(1 << 30), "cannot hold");
     check_error(&claim(12_346 * 8), "the length that it claims");
+}
+
+#[test]
+fn an_offset_that_wraps_when_it_is_rebased_is_an_error() {
+    let bytes = file_of(StringArray::from(vec!["skipfirst", "second", "third"]), Style::default());
+    for middle in [i32::MIN, i32::MIN + 3, -1, 3, 21, i32::MAX] {
+        check_error(&patch(bytes.clone(), ints(&[0, 9, 15, 20]), ints(&[4, middle])), "offsets");
+    }
+}
+
+#[test]
+fn leftovers_after_a_short_view_are_cleared() {
+    let bytes = file_of(StringViewArray::from(vec!["short", "a value that is not short"]), Style::default());
+    assert_eq!(read(&patch(bytes, "short\0\0", b"short\xffx")).unwrap(), ["short", "a value that is not short"]);
+}
+
+#[test]
+fn an_unknown_type_code_is_an_error_unless_it_is_under_a_null() {
+    let members = UnionFields::try_new([77], [Field::new("n", DataType::Int32, true)]).unwrap();
+    let numbers = Arc::new(Int32Array::from(vec![1, 2, 3]));
+    for offsets in [None, Some(vec![0, 1, 2].into())] {
+        let union = UnionArray::try_new(members.clone(), vec![77; 3].into(), offsets, vec![numbers.clone()]).unwrap();
+        let (fields, children, _) = StructArray::try_from(vec![("u", Arc::new(union) as _)]).unwrap().into_parts();
+        let damaged = |nulls| {
+            let bytes = file_of(StructArray::new(fields.clone(), children.clone(), nulls), Style::default());
+            patch(bytes, [77, 77, 77], [77, 5])
+        };
+        check_error(&damaged(None), "unknown type code 5");
+        assert_eq!(read(&damaged(Some(vec![true, false, true].into()))).unwrap(), ["{u: {n=1}}", "∅", "{u: {n=3}}"]);
+    }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::*;
-use arrow::datatypes::{DataType, Field, Int32Type};
+use arrow::datatypes::{DataType, Field, Int32Type, UnionFields};
 use rand::prelude::*;
 use ringscan_ipc_reader::in_memory::MemoryFile;
 
@@ -108,4 +108,47 @@ fn a_field_is_read_alone_and_is_null_where_its_struct_is() {
     let mut field = |at| values(&reader.read(&file.index.schema().column(&[0, at]).unwrap(), 0..3).unwrap());
     assert_eq!([field(0), field(2)], [["1", "∅", "∅"], ["5", "∅", "5"]]);
     assert!(reader.asked_bytes < 100);
+}
+
+#[test]
+fn windows_of_views_match_wherever_the_views_point() {
+    for seed in 0..40 {
+        let mut rng = StdRng::seed_from_u64(seed);
+        let (rows, long_share) = (2000, [0.0, 0.02, 0.5, 1.0][seed as usize % 4]);
+        let mut builder = StringViewBuilder::new().with_fixed_block_size(rng.random_range(100..40_000));
+        for row in 0..rows {
+            builder.append_value(format!("{row}{}", "é".repeat(if rng.random_bool(long_share) { 20 } else { 2 })));
+        }
+        let (views, buffers, _) = builder.finish().into_parts();
+        let mut views = views.to_vec();
+        for _ in 0..[0, 5, 2000][seed as usize % 3] {
+            views.swap(rng.random_range(0..rows), rng.random_range(0..rows));
+        }
+        let nulls = rng.random_bool(0.5).then(|| (0..rows).map(|_| rng.random_bool(0.9)).collect());
+        let written = StringViewArray::new(views.into(), buffers, nulls);
+        let file = MemoryFile::open(&file_of(written.clone(), Style::default()), 1 << 20).unwrap();
+        let (mut reader, column) = (file.reader(&file.batches[0]), file.index.schema().column(&[0]).unwrap());
+        for start in [0, rng.random_range(0..rows), rng.random_range(0..rows)] {
+            let end = rng.random_range(start..=rows);
+            let array = reader.read(&column, start as u64..end as u64).unwrap();
+            array.to_data().validate_full().unwrap();
+            assert_eq!(array.as_string_view(), &written.slice(start, end - start), "seed {seed}");
+        }
+    }
+}
+
+#[test]
+fn a_union_with_no_members_is_read_as_the_null_type() {
+    for offsets in [None, Some(Vec::new().into())] {
+        let union = UnionArray::try_new(UnionFields::empty(), Vec::new().into(), offsets, Vec::new()).unwrap();
+        let item = Arc::new(Field::new("item", union.data_type().clone(), true));
+        let lists = ListArray::new(item, arrow::buffer::OffsetBuffer::new_zeroed(2), Arc::new(union.clone()), None);
+        let columns = [("lists", Arc::new(lists) as ArrayRef), ("after", Arc::new(Int32Array::from(vec![4, 5])))];
+        let bytes = random::write(&[RecordBatch::try_from_iter(columns).unwrap()], Style::default());
+        let file = MemoryFile::open(&bytes, 1 << 20).unwrap();
+        let read = |at| file.reader(&file.batches[0]).read(&file.index.schema().column(&[at]).unwrap(), 0..2).unwrap();
+        assert_eq!(read(0).data_type(), &DataType::new_list(DataType::Null, true));
+        assert_eq!([values(&read(0)), values(&read(1))], [["[]", "[]"], ["4", "5"]]);
+        assert_eq!(crate::read(&file_of(union, Style::default())), Ok(Vec::new()));
+    }
 }

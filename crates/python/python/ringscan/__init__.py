@@ -19,7 +19,16 @@ from . import _ringscan
 from ._errors import InvalidArgumentError, NotFoundError, RingscanError, make
 from ._ringscan import __version__
 
-__all__ = ["Engine", "InvalidArgumentError", "NotFoundError", "Result", "RingscanError", "Table", "__version__"]
+__all__ = [
+    "Engine",
+    "InvalidArgumentError",
+    "NotFoundError",
+    "Result",
+    "RingscanError",
+    "Table",
+    "__version__",
+    "register_functions",
+]
 
 _Path = str | os.PathLike[str]
 _Source = _Path | Iterable[_Path]
@@ -87,7 +96,7 @@ class Engine:
         return table
 
     def table(self, path: _Source, *, sorted_by: _Order = (), index_dir: _Path | None = None) -> Table:
-        """A table with no name. `sorted_by` declares its order, and `index_dir` is where its indexes are."""
+        """A table with no name. `sorted_by` declares its order, and `index_dir` holds its indexes and copies."""
         paths = _anchored(path) if isinstance(path, str | bytes | os.PathLike) else [_absolute(one) for one in path]
         return Table(self, (paths, _sort_keys(sorted_by), None if index_dir is None else _absolute(index_dir)))
 
@@ -133,13 +142,16 @@ class Table:
         """Stores zone maps for the files that are new or have changed, and returns how many those were."""
         return self._native().build_index()
 
-    def __datafusion_table_provider__(self, session: Any = None) -> object:
-        import datafusion
+    def pack(self, columns: Iterable[str] | None = None, *, disk_limit: str | int | None = None) -> int:
+        """Stores packed copies and indexes for the files that are new or have changed, and returns how many those were.
 
-        ours, theirs = (version.split(".")[0] for version in (_ringscan.DATAFUSION_VERSION, datafusion.__version__))
-        if ours != theirs:
-            message = f"this Ringscan works with datafusion {ours}, and {theirs} is installed; "
-            raise make("Setup", message + f"run pip install 'datafusion=={ours}.*'")
+        `columns` are added to those packed before. With `disk_limit`, only the newest files that fit it have copies.
+        """
+        names = None if columns is None else [columns] if isinstance(columns, str) else list(columns)
+        return self._native().pack(names, _size(disk_limit))
+
+    def __datafusion_table_provider__(self, session: Any = None) -> object:
+        _import_datafusion()
         codec = getattr(session, "__datafusion_logical_extension_codec__", lambda: session)()
         return self._native().provider(codec)
 
@@ -220,3 +232,26 @@ def _bounds(rows: _Rows | None) -> tuple[int, int | None]:
     if min(start or 0, end or 0) < 0:
         raise make("InvalidArgument", "rows are counted from 0, and must not be negative")
     return min(start or 0, _ROWS_MAX), None if end is None else min(end, _ROWS_MAX)
+
+
+def register_functions(context: Any) -> None:
+    """Adds `window_funnel` and Ringscan's other SQL functions to a `datafusion.SessionContext`.
+
+    `Engine.sql` has them already. The JSON functions are not among those that are added.
+    """
+    datafusion = _import_datafusion()
+    for capsule in _ringscan.scalar_functions():
+        context.register_udf(datafusion.udf(capsule))
+    for capsule in _ringscan.aggregate_functions():
+        context.register_udaf(datafusion.udaf(capsule))
+
+
+def _import_datafusion() -> Any:
+    """What is passed to it has a layout that is fixed only within a major version."""
+    import datafusion
+
+    ours, theirs = (version.split(".")[0] for version in (_ringscan.DATAFUSION_VERSION, datafusion.__version__))
+    if ours != theirs:
+        message = f"this Ringscan works with datafusion {ours}, and {theirs} is installed; "
+        raise make("Setup", message + f"run pip install 'datafusion=={ours}.*'")
+    return datafusion

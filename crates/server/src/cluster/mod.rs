@@ -3,12 +3,8 @@
 
 mod channels;
 mod codec;
-mod large_lists;
-mod limits;
-mod orders;
-mod pinned;
+mod fixes;
 mod placement;
-mod unsupported;
 mod worker;
 
 use std::sync::Arc;
@@ -16,12 +12,13 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use datafusion::catalog::Session;
 use datafusion::common::{exec_datafusion_err, exec_err, plan_err};
+use datafusion::config::ConfigOptions;
 use datafusion::error::DataFusionError;
 use datafusion::execution::context::QueryPlanner;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
-use datafusion_distributed::{DistributedExt, SessionStateBuilderExt};
+use datafusion_distributed::{DistributedConfig, DistributedExt, SessionStateBuilderExt};
 use futures::future::join_all;
 use parking_lot::Mutex;
 use ringscan_sql::{Distributed, RingscanOptions, SessionBuilder};
@@ -29,6 +26,7 @@ use url::Url;
 
 use self::channels::Channels;
 use self::codec::Codec;
+use self::fixes::{large_lists, limits, orders, unsupported};
 pub use self::worker::Worker;
 use crate::{Error, Result, Security};
 
@@ -91,9 +89,11 @@ impl Cluster {
         // With one partition, no plan has a place to be cut at.
         let session = session.with_config(|config| {
             let partitions = config.target_partitions().max(2);
-            config
-                .with_target_partitions(partitions)
-                .with_extension(Arc::new(Distributed { explain, adapt: large_lists::as_lists }))
+            config.with_target_partitions(partitions).with_extension(Arc::new(Distributed {
+                explain,
+                adapt: large_lists::as_lists,
+                send_batch_rows,
+            }))
         });
         session.with_state(move |state| {
             let mut state = state
@@ -113,6 +113,13 @@ impl Cluster {
             *planner = planner.take().map(|planner| Arc::new(large_lists::Checked(planner)) as _);
             state
         })
+    }
+}
+
+/// `datafusion-distributed` sends this setting with each task, and makes it the batch size of the task's context.
+fn send_batch_rows(options: &mut ConfigOptions, rows: usize) {
+    if let Some(distributed) = options.extensions.get_mut::<DistributedConfig>() {
+        distributed.shuffle_batch_size = rows;
     }
 }
 

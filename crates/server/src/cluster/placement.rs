@@ -15,8 +15,9 @@ use ringscan_sql::ScanNode;
 use twox_hash::XxHash64;
 use url::Url;
 
+use super::Members;
 use super::codec::shared_name;
-use super::{Members, pinned};
+use super::fixes::pinned;
 
 /// The place of the worker that scores highest for a file. Adding or losing a worker moves only its share.
 fn owner(file: &Path, workers: &[Url]) -> Option<usize> {

@@ -77,8 +77,16 @@ impl Worker {
         let (this, channels, execution) =
             (Arc::new(self), Channels::new(security)?, local.config_options().execution.clone());
         let state = move |WorkerQueryContext { mut builder, headers }| {
-            builder.config().get_or_insert_default().options_mut().execution = execution.clone();
+            let options = builder.config().get_or_insert_default().options_mut();
+            // The coordinator has shortened the batches if the query's rows are wide.
+            let batch_size = options.execution.batch_size;
+            options.execution = execution.clone();
+            if batch_size.get() < execution.batch_size.get() {
+                options.execution.batch_size = batch_size;
+            }
             let builder = builder
+                .with_scalar_functions(local.scalar_functions().values().cloned().collect())
+                .with_aggregate_functions(local.aggregate_functions().values().cloned().collect())
                 .with_distributed_user_codec(Codec(Some(Arc::clone(&this))))
                 .with_distributed_channel_resolver(channels.clone());
             std::future::ready(

@@ -14,7 +14,7 @@ use datafusion::execution::SendableRecordBatchStream;
 use futures::{StreamExt, TryStreamExt, stream};
 use ringscan_sql::compact;
 
-use super::queries::status;
+use super::status::status;
 
 /// Well under the 4 MiB that gRPC clients take by default.
 const MESSAGE_BYTES: usize = 1 << 20;

@@ -6,6 +6,7 @@ mod messages;
 mod parameters;
 mod queries;
 mod service;
+mod status;
 
 use std::net::SocketAddr;
 use std::time::Duration;

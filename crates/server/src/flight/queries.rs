@@ -5,23 +5,21 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use arrow_flight::FlightData;
-use datafusion::error::{DataFusionError, Result};
+use datafusion::error::Result;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
-use ringscan::ErrorKind;
-use ringscan_sql::{Overloaded, Prepared, STACK_BYTES, Session, on_spare_thread};
+use ringscan_sql::{Prepared, STACK_BYTES, Session, on_spare_thread};
 use tokio::runtime::{Handle, Runtime};
 use tokio::sync::{Semaphore, mpsc};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tonic::{Code, Status};
 
+use super::status::status;
 use super::{Server, messages, parameters};
 use crate::text;
 
 const PLANNING_MAX: usize = 16;
-/// An error travels in a header, whose size clients limit.
-const ERROR_BYTES_MAX: usize = 2000;
 
 /// A ticket's or a prepared statement's handle.
 #[derive(Clone, prost::Message)]
@@ -202,18 +200,4 @@ impl Drop for Running {
     fn drop(&mut self) {
         self.0.decrement(1);
     }
-}
-
-pub(super) fn status(error: DataFusionError) -> Status {
-    use DataFusionError::*;
-    let code = match (ringscan_sql::engine_error(&error).map(ringscan::Error::kind), error.find_root()) {
-        (Some(ErrorKind::Changed), _) => Code::Aborted,
-        (Some(ErrorKind::Deadline), _) => Code::DeadlineExceeded,
-        (Some(ErrorKind::Memory), _) | (_, ResourcesExhausted(_)) => Code::ResourceExhausted,
-        (_, External(cause)) if cause.is::<Overloaded>() => Code::ResourceExhausted,
-        (None, SQL(..) | Plan(_) | SchemaError(..) | NotImplemented(_) | ArrowError(..)) => Code::InvalidArgument,
-        _ => Code::Internal,
-    };
-    let message = ringscan_sql::error_message(&error);
-    Status::new(code, &message[..message.floor_char_boundary(ERROR_BYTES_MAX)])
 }

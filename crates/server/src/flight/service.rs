@@ -18,7 +18,8 @@ use futures::{StreamExt, TryStreamExt};
 use prost::Message;
 use tonic::{Request, Response, Status, Streaming};
 
-use super::queries::{Queries, Statement, status};
+use super::queries::{Queries, Statement};
+use super::status::status;
 use super::{catalog, parameters};
 
 const PREPARE: &str = "CreatePreparedStatement";

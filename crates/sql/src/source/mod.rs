@@ -1,48 +1,41 @@
 //! The leaf of a physical plan: one engine scan, shared by all partitions.
 
+mod data_source;
 mod travel;
 
-use std::any::Any;
 use std::collections::HashMap;
-use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use arrow::compute::SortOptions;
-use arrow::datatypes::SchemaRef;
-use datafusion::common::stats::Precision;
-use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::common::{DFSchema, Statistics, internal_datafusion_err};
-use datafusion::config::ConfigOptions;
-use datafusion::datasource::source::{DataSource, DataSourceExec, OpenArgs};
+use arrow::datatypes::{DataType, SchemaRef};
+use datafusion::common::{DFSchema, internal_datafusion_err};
+use datafusion::datasource::source::DataSourceExec;
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::Expr;
 use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::logical_expr::expr_rewriter::unnormalize_col;
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
-use datafusion::physical_expr::expressions::Column as ColumnExpr;
-use datafusion::physical_expr::projection::{ProjectionExprs, Projector};
-use datafusion::physical_expr::{
-    EquivalenceProperties, PhysicalExpr, PhysicalSortExpr, conjunction, create_physical_expr,
-};
+use datafusion::physical_expr::create_physical_expr;
+use datafusion::physical_expr::projection::Projector;
+use datafusion::physical_expr::utils::collect_columns;
+use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::coop::cooperative;
-use datafusion::physical_plan::execution_plan::SchedulingType;
-use datafusion::physical_plan::filter_pushdown::{FilterPushdownPropagation, PushedDown};
 use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricBuilder, MetricType};
-use datafusion::physical_plan::{DisplayFormatType, ExecutionPlan, Partitioning, SortOrderPushdownResult};
 use datafusion::prelude::SessionConfig;
-use parking_lot::Mutex;
+use ringscan::internal::Pushdown;
 use ringscan::{Column, Scan, ScanOptions, ScanStream, Snapshot};
+use ringscan_kernels::{Aggregator, Predicate};
 use tracing::Span;
 
-pub use self::travel::{Distributed, PlainParts, ScanNode, ScanParts};
+pub use self::travel::{ComputedParts, Distributed, PlainParts, ScanNode, ScanParts};
+use crate::compute::{AggregateStream, Computed, ScanAggregate, predicate_of, types_of};
 use crate::meter::Meter;
-use crate::sieve::{Filter, FilterSieve, is_dynamic};
+use crate::scan_filter::{ExpressionFilter, Filter, is_dynamic};
 use crate::stream::PartitionStream;
-use crate::struct_fields::Narrowed;
-use crate::table::QuerySurvey;
-use crate::{RingscanOptions, external, struct_fields};
+use crate::table::QueryListing;
+use crate::{RingscanOptions, external};
 
 /// A scan smaller than this gains nothing from partitions, and so keeps file order.
 const SMALL_BYTES: u64 = 1 << 20;
@@ -50,18 +43,22 @@ const SMALL_BYTES: u64 = 1 << 20;
 #[derive(Clone)]
 pub(crate) struct RingscanSource {
     snapshot: Snapshot,
-    /// Keeps the survey findable by the query's other scans of this table.
-    _shared: Option<QuerySurvey>,
+    /// Keeps the listing findable by the query's other scans of this table.
+    _shared: Option<QueryListing>,
     columns: Vec<Column>,
     /// What the columns are called in SQL.
     scanned: SchemaRef,
-    /// Set if fields of structs are read in place of whole columns.
+    /// Set if fields of structs are read in place of whole columns, or some columns are read only for the scan's own filters.
     projector: Option<Projector>,
     limit: Option<u64>,
     /// What the plan does to these rows next, in terms of `scanned`.
     filters: Vec<Filter>,
+    /// What the scan has taken over from the plan. Its filters are among those above too, where they serve to skip.
+    computed: Computed,
     /// Whether the dynamic ones are known to be meant for these rows. See [`crate::rules`].
     is_checked: bool,
+    /// Whether a batch may get only the part of a large dictionary that it uses. See [`crate::dictionaries`].
+    cuts_dictionaries: bool,
     /// The order that is promised for each partition.
     ordering: Vec<(Column, SortOptions)>,
     /// The first key of a sort above the scan, and whether it descends.
@@ -80,16 +77,12 @@ pub(crate) struct RingscanSource {
     span: Span,
 }
 
-/// The partitions of one execution that have not been opened yet.
-#[derive(Default)]
-struct Unopened(Mutex<Vec<Option<Partition>>>);
-
 type Partition = (ScanStream, Arc<Meter>);
 
 impl RingscanSource {
     pub(crate) fn new(
         snapshot: Snapshot,
-        shared: Option<QuerySurvey>,
+        shared: Option<QueryListing>,
         columns: &[usize],
         scanned: SchemaRef,
         limit: Option<usize>,
@@ -106,7 +99,9 @@ impl RingscanSource {
         let null_counts = columns.iter().filter_map(|&at| Some((at.into(), snapshot.null_count(at)?)));
         Self {
             filters: Vec::new(),
+            computed: Computed::default(),
             is_checked: false,
+            cuts_dictionaries: false,
             ordering: keys.map(|&(at, options)| (at.into(), options)).collect(),
             sorted_by: None,
             null_counts: Arc::new(null_counts.collect()),
@@ -147,6 +142,49 @@ impl RingscanSource {
         Self { filters: self.filters.iter().filter(is_kept).cloned().collect(), is_checked: true, ..self.clone() }
     }
 
+    /// The same scan, giving the states of an aggregate of its output. `None` unless the kernels can work those out.
+    pub(crate) fn aggregating(&self, aggregate: &ScanAggregate) -> Option<Self> {
+        if self.computed.aggregate.is_some() {
+            return None;
+        }
+        let expressions = aggregate.expressions().map(|expr| self.unproject(expr).ok()).collect::<Option<_>>()?;
+        let kinds: Vec<_> = aggregate.calls.iter().map(|call| call.kind).collect();
+        let aggregate = ScanAggregate::of_expressions(expressions, &kinds, Arc::clone(&aggregate.schema))?;
+        Aggregator::new(&aggregate.translate(&self.scanned)?, &self.stored_types().ok()?).ok()?;
+        let computed = Computed { aggregate: Some(aggregate), ..self.computed.clone() };
+        Some(Self { computed, projector: None, ordering: Vec::new(), sorted_by: None, ..self.clone() })
+    }
+
+    /// Whether the scan can apply a filter over `scanned` itself.
+    ///
+    /// DataFusion moves physical filters by the names of their columns, and some go astray. So the scan takes only those
+    /// that the logical plan has given it too, which are in `known`.
+    fn can_take_over(&self, filter: &Filter, known: &[Predicate], types: &[DataType]) -> bool {
+        predicate_of(filter, &self.scanned).is_some_and(|predicate| {
+            known.contains(&predicate) && ringscan_kernels::Filter::new(&predicate, types).is_ok()
+        })
+    }
+
+    /// The types that the engine gives the kernels, before SQL adapts them.
+    fn stored_types(&self) -> Result<Vec<DataType>> {
+        Ok(types_of(self.snapshot.scan_schema(&self.columns).map_err(external)?.as_ref()))
+    }
+
+    /// How many of the scanned columns the engine gives out. The order is checked on those, so a sorted scan has all.
+    fn output_columns(&self) -> usize {
+        match &self.projector {
+            Some(projector) if !self.computed.filters.is_empty() && self.ordering.is_empty() => {
+                let used = projector.projection().iter().flat_map(|projected| collect_columns(&projected.expr));
+                used.map(|column| column.index() + 1).max().unwrap_or(0)
+            }
+            _ => self.columns.len(),
+        }
+    }
+
+    pub(crate) fn cutting_dictionaries(&self) -> Self {
+        Self { cuts_dictionaries: true, ..self.clone() }
+    }
+
     pub(crate) fn count_unopened(&self, files: usize) {
         MetricBuilder::new(&self.metrics)
             .with_type(MetricType::Summary)
@@ -177,7 +215,10 @@ impl RingscanSource {
     }
 
     fn schema(&self) -> &SchemaRef {
-        self.projector.as_ref().map_or(&self.scanned, Projector::output_schema)
+        match &self.computed.aggregate {
+            Some(aggregate) => &aggregate.schema,
+            None => self.projector.as_ref().map_or(&self.scanned, Projector::output_schema),
+        }
     }
 
     fn position(&self, column: &Column) -> Option<usize> {
@@ -194,7 +235,7 @@ impl RingscanSource {
     /// A scan for all partitions to share, or for one alone.
     fn scan(&self, context: &Arc<TaskContext>, shard: Option<usize>) -> Result<Scan> {
         let (config, _entered) = (context.session_config(), self.span.enter());
-        let ours = config.options().extensions.get::<RingscanOptions>().cloned().unwrap_or_default();
+        let ours = RingscanOptions::of(config.options());
         let options = ScanOptions::new()
             .with_columns(self.columns.iter().cloned())
             .with_ordered(self.bytes < SMALL_BYTES || !self.ordering.is_empty())
@@ -211,193 +252,33 @@ impl RingscanSource {
             self.sorted_by.as_ref().and_then(|(column, descending)| Some((self.position(column)?, *descending)));
         let takes_dynamic = is_first_run && (self.is_checked || sorted_by.is_some());
         let filters = self.filters.iter().filter(|filter| takes_dynamic || !is_dynamic(filter));
-        match FilterSieve::new(filters, &self.scanned, sorted_by, self.is_checked, &ours)? {
-            Some(sieve) => self.snapshot.scan_through(&options, Arc::new(sieve)),
-            None => self.snapshot.scan(&options),
-        }
-        .map_err(external)
-    }
-
-    fn wrap(&self, (scan, meter): (ScanStream, Arc<Meter>), partition: usize) -> SendableRecordBatchStream {
-        let stream = PartitionStream::new(
-            scan,
-            Arc::clone(&self.scanned),
-            self.projector.clone(),
-            &self.metrics,
-            meter,
-            partition,
-        );
-        Box::pin(cooperative(stream))
-    }
-}
-
-impl DataSource for RingscanSource {
-    /// Without shared state each partition reads a fixed part, so that a process may run only some of them.
-    fn open(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        Ok(self.wrap(
-            (self.scan(&context, Some(partition))?.into_stream(), Arc::new(Meter::new(&self.metrics))),
-            partition,
-        ))
-    }
-
-    fn create_sibling_state(&self, config: &ConfigOptions) -> Option<Arc<dyn Any + Send + Sync>> {
-        config.execution.enable_file_stream_work_stealing.then(|| Arc::new(Unopened::default()) as _)
-    }
-
-    fn open_with_args(&self, args: OpenArgs) -> Result<SendableRecordBatchStream> {
-        let Some(unopened) = args.sibling_state.as_deref().and_then(<dyn Any + Send + Sync>::downcast_ref::<Unopened>)
-        else {
-            return self.open(args.partition, args.context);
+        let skipping = ExpressionFilter::new(filters, &self.scanned, sorted_by, self.is_checked, &ours)?;
+        let pushdown = Pushdown {
+            skipping: skipping.map(|filter| Arc::new(filter) as _),
+            predicate: self.computed.predicate(&self.scanned)?,
+            output_columns: Some(self.output_columns()),
+            totals: self.computed.aggregation(&self.scanned)?.and_then(|aggregation| aggregation.totalled_columns()),
+            uses_zones: ours.zone_maps,
         };
-        let mut unopened = unopened.0.lock();
-        // A partition that is opened a second time means that the plan is being run again.
-        if unopened.get(args.partition).is_none_or(Option::is_none) {
-            let (scan, meter) = (self.scan(&args.context, None)?, Arc::new(Meter::new(&self.metrics)));
-            *unopened = scan
-                .into_partitions(self.partitions)
-                .into_iter()
-                .map(|scan| Some((scan, Arc::clone(&meter))))
-                .collect();
-        }
-        let scan = unopened.get_mut(args.partition).and_then(Option::take);
-        Ok(self.wrap(
-            scan.ok_or_else(|| internal_datafusion_err!("the scan has no partition {}", args.partition))?,
-            args.partition,
-        ))
+        self.snapshot.scan_through(&options, pushdown).map_err(external)
     }
 
-    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let columns: Vec<_> = self.scanned.fields().iter().map(|field| field.name().as_str()).collect();
-        let (files, partitions) = (self.snapshot.paths().len(), self.partitions);
-        write!(f, "ringscan, files={files}, partitions={partitions}, projection=[{}]", columns.join(", "))?;
-        self.limit.iter().try_for_each(|limit| write!(f, ", limit={limit}"))?;
-        if !self.filters.is_empty() {
-            write!(f, ", predicate={}", conjunction(self.filters.iter().cloned()))?;
-        }
-        self.eq_properties()
-            .output_ordering()
-            .iter()
-            .try_for_each(|ordering| write!(f, ", output_ordering=[{ordering}]"))
-    }
-
-    fn output_partitioning(&self) -> Partitioning {
-        Partitioning::UnknownPartitioning(self.partitions)
-    }
-
-    fn eq_properties(&self) -> EquivalenceProperties {
-        let keys = self.ordering.iter().map_while(|(column, options)| {
-            let at = self.position(column)?;
-            Some(PhysicalSortExpr::new(Arc::new(ColumnExpr::new(self.scanned.field(at).name(), at)), *options))
-        });
-        let scanned = EquivalenceProperties::new_with_orderings(Arc::clone(&self.scanned), [keys]);
-        match self.projector.as_ref().map(|projector| projector.projection().projection_mapping(&self.scanned)) {
-            None => scanned,
-            Some(Ok(mapping)) => scanned.project(&mapping, Arc::clone(self.schema())),
-            Some(Err(_)) => EquivalenceProperties::new(Arc::clone(self.schema())),
-        }
-    }
-
-    fn scheduling_type(&self) -> SchedulingType {
-        SchedulingType::Cooperative
-    }
-
-    fn partition_statistics(&self, partition: Option<usize>) -> Result<Arc<Statistics>> {
-        let rows = self.rows().map(|rows| rows as usize);
-        let parts = if partition.is_some() { self.partitions } else { 1 };
-        // An exact count can become a query's answer, so it has to be that of the rows that really come out.
-        let is_exact = parts == 1 && self.filters.is_empty();
-        let count = |count: Option<usize>| {
-            count.map_or(Precision::Absent, |count| {
-                if is_exact { Precision::Exact(count) } else { Precision::Inexact(count / parts) }
-            })
-        };
-        let mut statistics = Statistics::new_unknown(self.schema());
-        (statistics.num_rows, statistics.total_byte_size) =
-            (count(rows), Precision::Inexact(self.bytes as usize / parts));
-        if self.limit.is_none() && self.projector.is_none() {
-            for (figures, column) in statistics.column_statistics.iter_mut().zip(&self.columns) {
-                figures.null_count = count(self.null_counts.get(column).map(|&nulls| nulls as usize));
-            }
-        }
-        Ok(Arc::new(statistics))
-    }
-
-    fn with_fetch(&self, _: Option<usize>) -> Option<Arc<dyn DataSource>> {
-        None
-    }
-
-    fn fetch(&self) -> Option<usize> {
-        None
-    }
-
-    fn metrics(&self) -> ExecutionPlanMetricsSet {
-        self.metrics.clone()
-    }
-
-    fn try_swapping_with_projection(&self, projection: &ProjectionExprs) -> Result<Option<Arc<dyn DataSource>>> {
-        let merged = match &self.projector {
-            Some(projector) => &projector.projection().try_merge(projection)?,
-            None => projection,
-        };
-        let Some(narrowed) = struct_fields::narrow(merged, &self.filters, &self.columns, &self.scanned)? else {
-            return Ok(None);
-        };
-        let Narrowed { columns, schema: scanned, projection: narrow_projection, filters } = narrowed;
-        // SQL sees a struct in runs as a plain one, whose fields the engine cannot read alone.
-        if self.snapshot.scan_schema(&columns).is_err() {
-            return Ok(None);
-        }
-        let output = projection.project_schema(self.schema())?;
-        let projector = Some(narrow_projection.make_projector_with_schema_metadata(&scanned, &output)?);
-        Ok(Some(Arc::new(Self { columns, scanned, projector, filters, ..self.clone() })))
-    }
-
-    fn try_pushdown_filters(
+    fn wrap(
         &self,
-        filters: Vec<Filter>,
-        _: &ConfigOptions,
-    ) -> Result<FilterPushdownPropagation<Arc<dyn DataSource>>> {
-        let result = FilterPushdownPropagation::with_parent_pushdown_result(vec![PushedDown::No; filters.len()]);
-        let mut this = Self { is_checked: false, ..self.clone() };
-        let dynamic = filters.iter().filter(|filter| self.limit.is_none() && is_dynamic(filter));
-        for filter in dynamic.filter_map(|filter| self.unproject(filter).ok()) {
-            if !this.filters.contains(&filter) {
-                this.filters.push(filter);
-            }
+        (scan, meter): Partition,
+        partition: usize,
+        context: &TaskContext,
+    ) -> Result<SendableRecordBatchStream> {
+        if let Some((plan, aggregation)) =
+            self.computed.aggregate.clone().zip(self.computed.aggregation(&self.scanned)?)
+        {
+            let aggregator = Aggregator::new(&aggregation, &types_of(&scan.schema()));
+            let aggregator = aggregator.map_err(|error| internal_datafusion_err!("{error}"))?;
+            let stream = AggregateStream::new((scan, meter), (plan, aggregator), &self.metrics, partition, context);
+            return Ok(Box::pin(cooperative(stream)));
         }
-        Ok(if this.filters.len() > self.filters.len() { result.with_updated_node(Arc::new(this)) } else { result })
-    }
-
-    /// The sort stays. If it is a top-k, its best rows are read first, and rule out the rest.
-    fn try_pushdown_sort(&self, order: &[PhysicalSortExpr]) -> Result<SortOrderPushdownResult<Arc<dyn DataSource>>> {
-        let key = order.first().filter(|_| self.limit.is_none()).and_then(|key| {
-            let at = self.unproject(&key.expr).ok()?.downcast_ref::<ColumnExpr>()?.index();
-            Some((self.columns.get(at)?.clone(), key.options))
-        });
-        // A sort whose first key is the declared one streams, and stops early by itself.
-        let Some((column, options)) = key.filter(|key| self.ordering.first() != Some(key)) else {
-            return Ok(SortOrderPushdownResult::Unsupported);
-        };
-        let this = Self { sorted_by: Some((column, options.descending)), ordering: Vec::new(), ..self.clone() };
-        Ok(SortOrderPushdownResult::Inexact { inner: Arc::new(this) })
-    }
-
-    fn apply_expressions(
-        &self,
-        f: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
-    ) -> Result<TreeNodeRecursion> {
-        let projected = self.projector.iter().flat_map(|projector| projector.projection().iter());
-        for expr in projected.map(|projected| &projected.expr).chain(&self.filters) {
-            if f(expr)? == TreeNodeRecursion::Stop {
-                return Ok(TreeNodeRecursion::Stop);
-            }
-        }
-        Ok(TreeNodeRecursion::Continue)
-    }
-}
-
-impl fmt::Debug for RingscanSource {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.fmt_as(DisplayFormatType::Default, f)
+        let given = Arc::new(self.scanned.project(&Vec::from_iter(0..self.output_columns()))?);
+        let stream = PartitionStream::new(scan, given, self.projector.clone(), &self.metrics, meter, partition);
+        Ok(Box::pin(cooperative(if self.cuts_dictionaries { stream.cutting_dictionaries() } else { stream })))
     }
 }

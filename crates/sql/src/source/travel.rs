@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use arrow::compute::SortOptions;
 use arrow::datatypes::SchemaRef;
+use datafusion::common::exec_datafusion_err;
+use datafusion::config::ConfigOptions;
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::physical_expr::projection::ProjectionExprs;
@@ -14,8 +16,9 @@ use ringscan::{Column, Engine, SortKey, Source};
 use serde::{Deserialize, Serialize};
 
 use super::RingscanSource;
+use crate::compute::{CallKind, Computed, ScanAggregate};
 use crate::external;
-use crate::sieve::Filter;
+use crate::scan_filter::Filter;
 
 /// An extension of the config of a session whose plans run on workers.
 #[derive(Debug)]
@@ -24,6 +27,8 @@ pub struct Distributed {
     pub explain: fn(DataFusionError) -> DataFusionError,
     /// Gives a table, by its name, the types that can travel.
     pub adapt: fn(&str, Provider) -> Result<Provider>,
+    /// Has a query's workers make batches of at most this many rows.
+    pub send_batch_rows: fn(&mut ConfigOptions, usize),
 }
 
 type Provider = Arc<dyn datafusion::catalog::TableProvider>;
@@ -45,6 +50,17 @@ pub struct ScanParts {
     pub projection: Option<(ProjectionExprs, SchemaRef)>,
     /// For skipping.
     pub filters: Vec<Filter>,
+    /// Set if the scan works something out itself. Its rows are wrong without that.
+    pub computed: Option<ComputedParts>,
+}
+
+/// The expressions of what a scan works out itself.
+#[derive(Debug)]
+pub struct ComputedParts {
+    /// Those that it applies.
+    pub filters: Vec<Filter>,
+    /// Those of its aggregate, with the schema of the states.
+    pub aggregate: Option<(Vec<Filter>, SchemaRef)>,
 }
 
 /// The keys and values of Hive folders.
@@ -57,6 +73,11 @@ pub struct PlainParts {
     pub files: Vec<(PathBuf, Folders)>,
     versions: Vec<(u64, i64)>,
     is_checked: bool,
+    #[serde(default)]
+    cuts_dictionaries: bool,
+    /// The functions of the scan's aggregate.
+    #[serde(default)]
+    calls: Vec<CallKind>,
     columns: Vec<Column>,
     limit: Option<usize>,
     /// Each key's name and column, whether it descends, and whether nulls come first.
@@ -102,6 +123,8 @@ impl<'a> ScanNode<'a> {
             bytes,
             partitions,
             is_checked,
+            cuts_dictionaries,
+            computed,
             ..
         } = self.0.clone();
         let key = |((column, options), (at, _)): ((Column, SortOptions), &(usize, _))| {
@@ -110,18 +133,57 @@ impl<'a> ScanNode<'a> {
         let (ordering, limit) =
             (ordering.into_iter().zip(snapshot.sort_order()).map(key).collect(), limit.map(|limit| limit as usize));
         let (files, versions) = (snapshot.listing(), snapshot.versions());
-        let plain = PlainParts { files, versions, is_checked, columns, limit, ordering, sorted_by, bytes, partitions };
+        let calls = computed.aggregate.iter().flat_map(|aggregate| &aggregate.calls).map(|call| call.kind).collect();
+        let plain = PlainParts {
+            calls,
+            files,
+            versions,
+            is_checked,
+            cuts_dictionaries,
+            columns,
+            limit,
+            ordering,
+            sorted_by,
+            bytes,
+            partitions,
+        };
         let projection =
             projector.map(|projector| (projector.projection().clone(), Arc::clone(projector.output_schema())));
-        ScanParts { plain, stored: Arc::clone(snapshot.schema()), scanned, projection, filters }
+        let aggregate = computed.aggregate.map(|it| (it.expressions().cloned().collect(), Arc::clone(&it.schema)));
+        let computed = (aggregate.is_some() || !computed.filters.is_empty())
+            .then_some(ComputedParts { filters: computed.filters, aggregate });
+        ScanParts { plain, stored: Arc::clone(snapshot.schema()), scanned, projection, filters, computed }
+    }
+}
+
+impl ComputedParts {
+    fn assemble(self, calls: &[CallKind]) -> Result<Computed> {
+        let aggregate = self.aggregate.map(|(expressions, schema)| {
+            ScanAggregate::of_expressions(expressions, calls, schema)
+                .ok_or_else(|| exec_datafusion_err!("the scan's aggregate lacks some of its arguments"))
+        });
+        Ok(Computed { filters: self.filters, aggregate: aggregate.transpose()? })
     }
 }
 
 impl ScanParts {
     /// Opens the files on `engine`.
     pub async fn assemble(self, engine: &Engine, index_dir: Option<&Path>) -> Result<Arc<dyn ExecutionPlan>> {
-        let Self { plain, stored, scanned, projection, filters } = self;
-        let PlainParts { files, versions, is_checked, columns, limit, ordering, sorted_by, bytes, partitions } = plain;
+        let Self { plain, stored, scanned, projection, filters, computed } = self;
+        let PlainParts {
+            calls,
+            files,
+            versions,
+            is_checked,
+            cuts_dictionaries,
+            columns,
+            limit,
+            ordering,
+            sorted_by,
+            bytes,
+            partitions,
+        } = plain;
+        let computed = computed.map(|computed| computed.assemble(&calls)).transpose()?.unwrap_or_default();
         let keys = ordering.iter().map(|(name, _, descending, nulls_first)| {
             if *descending { SortKey::descending(name) } else { SortKey::ascending(name) }
                 .with_nulls_first(*nulls_first)
@@ -147,6 +209,8 @@ impl ScanParts {
             bytes,
             partitions,
             is_checked,
+            cuts_dictionaries,
+            computed,
             ..blank
         }))
     }

@@ -35,14 +35,20 @@ async fn a_prometheus_exporter_gets_each_groups_figures() {
         fixture.engine.table(fixture.folder.path()).with_sort_order([ringscan::SortKey::descending("id")]),
     );
     ask(&session, "SELECT id FROM t").await.unwrap_err();
+    let failed_snapshots = || {
+        let page = metrics.render();
+        let count = page.lines().find_map(|line| line.strip_prefix("ringscan_failed_snapshots_total "));
+        count.unwrap_or_else(|| panic!("the metric is missing from {page}")).parse::<u64>().unwrap()
+    };
+    let failed_before = failed_snapshots();
     fixture.engine.table("no/such/file").snapshot().await.unwrap_err();
+    assert!(failed_snapshots() > failed_before);
     let ended = |outcome| format!("ringscan_scans_total{{group=\"metered\",outcome=\"{outcome}\"}} 1\n");
     let began = std::time::Instant::now();
     while !["finished", "failed"].iter().all(|outcome| metrics.render().contains(&ended(outcome))) {
         assert!(began.elapsed().as_secs() < 60, "{}", metrics.render());
         tokio::task::yield_now().await;
     }
-    assert!(!metrics.render().contains("ringscan_failed_snapshots_total 0\n"));
 }
 
 /// The names on the way from the root to each span.

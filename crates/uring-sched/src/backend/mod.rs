@@ -27,6 +27,20 @@ pub enum BackendKind {
     Pread,
 }
 
+/// How a ring carries a read out. The `pread` backend has only one way, and ignores this.
+///
+/// A ring first tries a read without blocking, and some kernels give `EAGAIN` for as long as the device's queue
+/// is short of room. The other two routes block until there is room.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Route {
+    /// The submission thread starts it.
+    Inline,
+    /// One of the kernel's io_uring workers starts it (`IOSQE_ASYNC`).
+    KernelWorker,
+    /// It goes around the ring, to a thread that calls `pread`.
+    Pread,
+}
+
 /// One system call's worth of reading.
 #[derive(Debug)]
 pub(crate) struct RawRead {
@@ -36,6 +50,7 @@ pub(crate) struct RawRead {
     /// The address to read into, with its provenance exposed.
     pub(crate) address: usize,
     pub(crate) len: usize,
+    pub(crate) route: Route,
 }
 
 /// A read's key, and its byte count or `errno`.

@@ -39,6 +39,19 @@ impl Pread {
         Ok(this)
     }
 
+    pub(super) fn has_results(&self) -> bool {
+        !self.results.is_empty()
+    }
+
+    /// Collects finished reads, and never sleeps.
+    pub(super) fn collect(&mut self, results: &mut Vec<RawResult>) {
+        for result in self.results.try_iter() {
+            debug_assert!(self.in_flight > 0, "a read finished that was never started");
+            self.in_flight -= 1;
+            results.push(result);
+        }
+    }
+
     fn add_thread(&mut self) -> io::Result<()> {
         let reader = self.reader.clone();
         let builder = thread::Builder::new().name("ringscan-pread".into()).stack_size(256 << 10);
@@ -49,7 +62,7 @@ impl Pread {
 
 impl Reader {
     fn run(self) {
-        for RawRead { key, file, offset, address, len } in &self.reads {
+        for RawRead { key, file, offset, address, len, route: _ } in &self.reads {
             // SAFETY: the caller of `start` leaves this memory to us until the result below is reaped.
             let into = unsafe { slice::from_raw_parts_mut(ptr::with_exposed_provenance_mut(address), len) };
             let result = file.file().read_at(into, offset).map_err(|error| error.raw_os_error().unwrap_or(libc::EIO));
@@ -71,7 +84,7 @@ impl Backend for Pread {
 
     unsafe fn start(&mut self, read: RawRead) -> io::Result<()> {
         self.in_flight += 1;
-        if self.in_flight > self.threads.len() {
+        if self.threads.len() < self.in_flight.min(THREADS_MAX) {
             // At a limit on threads, the read waits for one of those that exist.
             let _ = self.add_thread();
         }
@@ -80,11 +93,8 @@ impl Backend for Pread {
 
     fn reap(&mut self, has_work: &dyn Fn() -> bool, results: &mut Vec<RawResult>) -> io::Result<()> {
         let doorbell = &self.reader.doorbell;
-        doorbell.doze(|| has_work() || !self.results.is_empty(), |may_block| may_block.then(|| doorbell.answer()));
-        for result in self.results.try_iter() {
-            self.in_flight -= 1;
-            results.push(result);
-        }
+        doorbell.doze(|| has_work() || self.has_results(), |may_block| may_block.then(|| doorbell.answer()));
+        self.collect(results);
         Ok(())
     }
 }

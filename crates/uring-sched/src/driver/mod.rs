@@ -1,12 +1,16 @@
 //! The submission thread's loop: commands to the policy, the policy's reads to the backend, and back.
 //!
 //! The policy owns a request's frames and file until its last read has been reaped. That is the whole
-//! argument for the one `unsafe` call here.
+//! argument for the one `unsafe` call here. If the backend breaks, its reads are never reaped, so their frames
+//! and files are leaked. The requests that had none in flight go on with `pread`.
 #![allow(unsafe_code)]
 
 #[cfg(test)]
 #[cfg(feature = "loom")]
 mod loom_tests;
+#[cfg(test)]
+#[cfg(not(feature = "loom"))]
+mod tests;
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -70,19 +74,20 @@ impl<T, M: From<Completion<T>>> Driver<T, M> {
         while !self.stopping || self.policy.in_flight_reads() > 0 {
             if let Err(error) = self.turn(&mut results) {
                 tracing::error!(%error, "the I/O backend failed; going on with pread");
+                self.stats.backend = BackendKind::Pread;
+                self.stats.fallback_reason = Some(format!("io_uring failed: {error}").into());
                 results.clear();
                 self.abandon();
                 let pread = backend::start(BackendChoice::Only(BackendKind::Pread), &self.links.doorbell);
                 let Ok((backend, _)) = pread else { return };
                 self.backend = backend;
-                self.stats.backend = BackendKind::Pread;
-                self.stats.fallback_reason = Some(format!("io_uring failed: {error}").into());
             }
         }
     }
 
     fn turn(&mut self, results: &mut Vec<RawResult>) -> io::Result<()> {
         let now = self.epoch.elapsed();
+        debug_assert!(results.len() <= self.policy.in_flight_reads(), "more reads were reaped than started");
         for (key, result) in results.drain(..) {
             let result = match self.faults.as_ref().and_then(|hook| hook(self.policy.piece(key).bytes.clone())) {
                 Some(Fault::Short(len)) => result.map(|read| read.min(len)),
@@ -112,7 +117,10 @@ impl<T, M: From<Completion<T>>> Driver<T, M> {
             let Read { bytes, frame } = &start.payload.reads[start.piece.extent];
             let (offset, len) = (start.piece.bytes.start, start.piece.len());
             let address = frame.start().expose_provenance() + (offset - bytes.start) as usize;
-            let read = RawRead { key: start.key, file: Arc::clone(&start.payload.file), offset, address, len };
+            let file = Arc::clone(&start.payload.file);
+            debug_assert!(address + len <= frame.start().addr() + frame.len_bytes(), "a read passes its frame's end");
+            debug_assert!(len > 0 && (offset | len as u64).is_multiple_of(file.align_bytes()), "a read is not aligned");
+            let read = RawRead { key: start.key, file, offset, address, len, route: start.piece.route() };
             self.stats.queue_time += start.queued_for;
             // SAFETY: `accept` checked that the piece lies in its frame, and pieces in flight do not
             // overlap. The policy keeps the request until this key is reaped, or `abandon` leaks its frames.
@@ -158,11 +166,16 @@ impl<T, M: From<Completion<T>>> Driver<T, M> {
     }
 
     fn abandon(&mut self) {
-        for mut request in self.policy.abandon() {
+        let mut abandoned = self.policy.abandon();
+        // Everything is leaked before anything else is done, so that a panic cannot free a frame.
+        for request in &mut abandoned {
             mem::forget((mem::take(&mut request.reads), Arc::clone(&request.file)));
+        }
+        debug_assert_eq!((self.policy.in_flight_reads(), self.policy.in_flight_bytes()), (0, 0));
+        self.report();
+        for request in abandoned {
             self.send(request, Err(ReadError::Abandoned));
         }
-        self.report();
     }
 }
 
@@ -170,5 +183,7 @@ impl<T, M: From<Completion<T>>> Drop for Driver<T, M> {
     /// Nothing is in flight here unless the thread is unwinding.
     fn drop(&mut self) {
         self.abandon();
+        self.policy.cancel_all();
+        self.report();
     }
 }

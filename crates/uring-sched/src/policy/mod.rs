@@ -24,12 +24,15 @@ use slab::Slab;
 
 use self::depth::Depth;
 use self::fair_queue::FairQueue;
+use crate::backend::Route;
 use crate::{Flow, ReadError, RequestId, Urgency};
 
 /// Longer extents are split evenly, so that a fair share is never far off. A chunk with its padding fits.
 const READ_BYTES_MAX: u64 = 1280 << 10;
 /// How often in a row a read may bring no bytes before it fails.
 const RETRIES_MAX: u32 = 32;
+/// How often a read that gave `EAGAIN` goes to a kernel worker before it goes around the ring.
+const KERNEL_WORKER_TRIES: u32 = 3;
 
 /// The budgets of each device.
 #[derive(Debug, Clone, Copy)]
@@ -58,11 +61,21 @@ pub(crate) struct Piece {
     /// The file may end anywhere from here on.
     needed_end: u64,
     retries: u32,
+    /// How often it has given `EAGAIN`.
+    refusals: u32,
 }
 
 impl Piece {
     pub(crate) fn len(&self) -> usize {
         (self.bytes.end - self.bytes.start) as usize
+    }
+
+    pub(crate) fn route(&self) -> Route {
+        match self.refusals {
+            0 => Route::Inline,
+            1..=KERNEL_WORKER_TRIES => Route::KernelWorker,
+            _ => Route::Pread,
+        }
     }
 }
 
@@ -120,6 +133,7 @@ impl<P> Policy<P> {
     }
 
     pub(crate) fn submit(&mut self, now: Duration, terms: Terms, extents: &[Range<u64>], payload: P) {
+        debug_assert!(!self.keys.contains_key(&terms.id), "{:?} was submitted twice", terms.id);
         let read_bytes_max = self.budgets.bytes_max.map_or(READ_BYTES_MAX, |max| READ_BYTES_MAX.min(max as u64));
         let pieces: VecDeque<_> = extents
             .iter()
@@ -171,6 +185,7 @@ impl<P> Policy<P> {
             })
             .min()?;
         let request = &mut self.requests[key];
+        debug_assert!(request.error.is_none(), "a request that has failed is still queued");
         let piece = request.pieces.pop_front()?;
         let device = &mut self.devices[request.device];
         device.queue.charge(request.terms.flow, piece.len());
@@ -189,6 +204,7 @@ impl<P> Policy<P> {
         let (key, mut piece) = self.flights.remove(flight);
         let request = &mut self.requests[key];
         let device = &mut self.devices[request.device];
+        debug_assert!(result.unwrap_or(0) <= piece.len(), "a read of {} bytes gave {result:?}", piece.len());
         request.in_flight -= 1;
         device.in_flight_reads -= 1;
         device.in_flight_bytes -= piece.len();
@@ -200,6 +216,7 @@ impl<P> Policy<P> {
         }
         let resume_at = reached / request.terms.align_bytes * request.terms.align_bytes;
         piece.retries = if resume_at > piece.bytes.start { 0 } else { piece.retries + 1 };
+        piece.refusals += u32::from(result == Err(libc::EAGAIN));
         match result {
             Ok(bytes) if bytes == 0 || piece.retries > RETRIES_MAX => self.fail(key, ReadError::EndOfFile(reached)),
             Err(errno) if !matches!(errno, libc::EINTR | libc::EAGAIN) || piece.retries > RETRIES_MAX => {
@@ -219,13 +236,22 @@ impl<P> Policy<P> {
         self.finished.pop_front()
     }
 
-    /// Gives up on the reads in flight, and returns what their requests own. All others are cancelled.
+    /// Gives up on the reads in flight, and returns what their requests own. All other requests stay queued.
     pub(crate) fn abandon(&mut self) -> Vec<P> {
-        self.cancel_all();
-        self.keys.clear();
-        self.flights.clear();
-        self.devices.clear();
-        self.requests.drain().map(|request| request.payload).collect()
+        let mut abandoned = Vec::new();
+        for (key, _) in self.flights.drain() {
+            // A request may have several reads in flight.
+            let Some(request) = self.requests.try_remove(key) else { continue };
+            self.keys.remove(&request.terms.id);
+            if !request.pieces.is_empty() {
+                self.devices[request.device].queue.remove(request.terms.flow, key);
+            }
+            abandoned.push(request.payload);
+        }
+        for device in &mut self.devices {
+            (device.in_flight_reads, device.in_flight_bytes) = (0, 0);
+        }
+        abandoned
     }
 
     pub(crate) fn piece(&self, flight: usize) -> &Piece {
@@ -262,6 +288,7 @@ impl<P> Policy<P> {
 
     fn finish_if_done(&mut self, key: usize) {
         if self.requests[key].in_flight == 0 && self.requests[key].pieces.is_empty() {
+            debug_assert!(self.flights.iter().all(|(_, flight)| flight.0 != key), "frames leave while being read");
             let request = self.requests.remove(key);
             self.keys.remove(&request.terms.id);
             self.finished.push_back((request.payload, request.error.map_or(Ok(()), Err)));
@@ -276,6 +303,6 @@ fn split(extent: usize, bytes: Range<u64>, align_bytes: u64, read_bytes_max: u64
     let end = bytes.start + sectors * align_bytes;
     (bytes.start..end).step_by(step as usize).map(move |start| {
         let end = end.min(start + step);
-        Piece { extent, bytes: start..end, needed_end: end.min(bytes.end), retries: 0 }
+        Piece { extent, bytes: start..end, needed_end: end.min(bytes.end), retries: 0, refusals: 0 }
     })
 }

@@ -51,6 +51,17 @@ fn run_faulty_device(seed: u64) {
                 policy.cancel(RequestId(any as u64));
             }
             9..12 => policy.promote(RequestId(any as u64)),
+            12 if rng.random_bool(0.1) => {
+                let mut with_kernel: Vec<_> = flying.drain(..).map(|read| read.1).collect();
+                let mut abandoned = policy.abandon();
+                with_kernel.sort_unstable();
+                with_kernel.dedup();
+                abandoned.sort_unstable();
+                assert_eq!(abandoned, with_kernel, "seed {seed}");
+                for id in abandoned {
+                    ledgers[id].endings += 1;
+                }
+            }
             _ if !flying.is_empty() => {
                 let (key, id, piece) = flying.swap_remove(rng.random_range(0..flying.len()));
                 let result = match rng.random_range(0..40) {

@@ -13,8 +13,7 @@ use arrow::ipc::writer::{DictionaryHandling, FileWriter, IpcWriteOptions, Stream
 use ringscan_sql::compact;
 
 use self::dictionaries::Dictionaries;
-use super::Compression;
-use crate::arguments::OutputArguments;
+use crate::arguments::{Compression, OutputArguments};
 
 pub(super) fn write(
     out: &mut impl Write,

@@ -1,0 +1,208 @@
+//! A table: a source of files, what the user has said about them, and the taking of snapshots.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use arrow_schema::{DataType, SchemaRef};
+use foldhash::HashSet;
+use ringscan_buffer_pool::sync::Mutex;
+use tracing::Instrument;
+
+use super::merge::Shape;
+use super::open::{self, Opened};
+use super::schema_memo::SchemaMemo;
+use super::seen_files::{SeenFiles, SeenFilesByPath};
+use super::snapshot::Snapshot;
+use super::sort_key::SortKey;
+use super::source::Source;
+use crate::Result;
+use crate::io::Listed;
+use crate::runtime::{Pending, telemetry};
+use crate::scan::{FileSet, Scanner};
+
+/// Arrow files that are read as one. Each [`snapshot`](Self::snapshot) sees them as they are at that moment.
+///
+/// Columns are matched by name, and are null in files that lack them. Types that differ are widened where
+/// no value can change. Folders called `key=value` become columns. Clones share one [`Source`].
+///
+/// ```
+/// use ringscan::{Engine, Source};
+///
+/// # let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../samples/events.arrow");
+/// let engine = Engine::builder().build()?;
+/// let table = engine.table(Source::files([path]));
+/// let before = table.snapshot().wait()?;
+/// table.set_source(Source::files([path, path]));
+/// assert_eq!((before.paths().len(), table.snapshot().wait()?.paths().len()), (1, 2));
+/// # Ok::<(), ringscan::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Table {
+    pub(crate) scanner: Arc<Scanner>,
+    source: Arc<Mutex<Source>>,
+    pub(super) seen_files: SeenFiles,
+    pub(super) shape: Shape,
+    sort_order: Vec<SortKey>,
+    pub(crate) index_dir: Option<Arc<Path>>,
+    pub(super) memo: Arc<Mutex<SchemaMemo>>,
+}
+
+impl Table {
+    pub(crate) fn new(scanner: Arc<Scanner>, seen_files: &SeenFilesByPath, source: Source) -> Self {
+        let (seen_files, source) = (seen_files.of(&source), Arc::new(Mutex::new(source)));
+        Self {
+            scanner,
+            source,
+            seen_files,
+            shape: Shape::default(),
+            sort_order: Vec::new(),
+            index_dir: None,
+            memo: Arc::default(),
+        }
+    }
+
+    /// Reads every file as this schema: only its columns, cast to its types. A value that does not fit its
+    /// type is an error. A table with a schema may have no files.
+    ///
+    /// ```
+    /// use ringscan::arrow_schema::{DataType, Field, Schema};
+    ///
+    /// # let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../samples/events.arrow");
+    /// let schema = Schema::new(vec![Field::new("play_ms", DataType::Float64, true)]);
+    /// let table = ringscan::Engine::builder().build()?.table(path).with_schema(schema.clone().into());
+    /// assert_eq!(**table.snapshot().wait()?.schema(), schema);
+    /// # Ok::<(), ringscan::Error>(())
+    /// ```
+    #[must_use]
+    pub fn with_schema(mut self, schema: SchemaRef) -> Self {
+        self.shape.schema = Some(schema);
+        self
+    }
+
+    /// Casts one column to `data_type` in every file that has it, which settles a conflict between files.
+    /// It is no error if no file has the column, since a later one may.
+    #[must_use]
+    pub fn with_column_type(mut self, name: impl Into<String>, data_type: DataType) -> Self {
+        self.shape.column_types.push((name.into(), data_type));
+        self.memo = Arc::default();
+        self
+    }
+
+    /// Declares that the rows are sorted, through all files in the order of [`Snapshot::paths`]. SQL then
+    /// needs no sort for that order.
+    ///
+    /// An ordered scan checks the rows that it reads, for as many of the leading keys as it has among its
+    /// columns, and ends with [`ErrorKind::Unsorted`](crate::ErrorKind::Unsorted) if the declaration is false.
+    ///
+    /// ```
+    /// use ringscan::{Engine, ErrorKind, ScanOptions, SortKey};
+    ///
+    /// # let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../samples/events.arrow");
+    /// let table = Engine::builder().build()?.table(path).with_sort_order([SortKey::descending("time")]);
+    /// let first = table.snapshot().wait()?.scan(&ScanOptions::new())?.into_iter().next();
+    /// assert_eq!(first.and_then(Result::err).map(|error| error.kind()), Some(ErrorKind::Unsorted));
+    /// # Ok::<(), ringscan::Error>(())
+    /// ```
+    #[must_use]
+    pub fn with_sort_order(self, keys: impl IntoIterator<Item = SortKey>) -> Self {
+        Self { sort_order: keys.into_iter().collect(), ..self }
+    }
+
+    /// Keeps [indexes](Snapshot::build_index) and [packed copies](Self::pack) in this folder, and not in a `.ringscan`
+    /// folder beside each file.
+    #[must_use]
+    pub fn with_index_dir(self, folder: impl AsRef<Path>) -> Self {
+        Self { index_dir: Some(folder.as_ref().into()), ..self }
+    }
+
+    /// Like [`with_schema`](Self::with_schema), for a schema that came from an earlier snapshot. A file whose
+    /// types could not have been part of that snapshot is an error, and is not cast.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_earlier_schema(mut self, schema: SchemaRef) -> Self {
+        self.shape.is_inferred = self.shape.schema.is_none();
+        self.with_schema(schema)
+    }
+
+    /// Where the files are.
+    pub fn source(&self) -> Source {
+        self.source.lock().clone()
+    }
+
+    /// Swaps the table's files in one step. Each snapshot sees either the old ones or the new ones.
+    pub fn set_source(&self, source: impl Into<Source>) {
+        *self.source.lock() = source.into();
+    }
+
+    /// Lists and opens the files, and reads the metadata that is not cached.
+    pub fn snapshot(&self) -> Pending<Snapshot> {
+        let (table, source) = (self.clone(), self.source());
+        self.spawn_listing(async move { table.load(table.list(source).await?).await })
+    }
+
+    /// The files of a source, none of them opened. There may be none.
+    pub(crate) async fn list_unopened(&self, source: Source) -> Result<Vec<Listed>> {
+        open::list(&self.scanner, source, true).await
+    }
+
+    /// One of the files alone, with its own schema. `None` if it has gone since it was listed.
+    pub(crate) async fn open_as_stored(&self, listed: &Listed) -> Result<Option<Snapshot>> {
+        let listed = Listed { partitions: Vec::new(), ..listed.clone() };
+        let opened = open::open(&self.scanner, vec![listed]).await?;
+        if opened.is_empty() {
+            return Ok(None);
+        }
+        let unshaped = Self { shape: Shape::default(), sort_order: Vec::new(), memo: Arc::default(), ..self.clone() };
+        Ok(Some(unshaped.assemble(opened).await?.file_as_stored(0)))
+    }
+
+    /// Runs work that lists or opens the files on the decode workers, under the caller's tracing span.
+    pub(super) fn spawn_listing<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Pending<T> {
+        let counted = async {
+            let result = work.await;
+            if result.is_err() {
+                telemetry::snapshot_failed();
+            }
+            result
+        };
+        Pending(self.scanner.workers().spawn(counted.in_current_span()))
+    }
+
+    pub(super) async fn list(&self, source: Source) -> Result<Vec<Listed>> {
+        let listed = open::list(&self.scanner, source, self.shape.schema.is_some()).await;
+        if listed.is_err() {
+            self.seen_files.update(&self.scanner, &[], &HashSet::default()).await?;
+        }
+        listed
+    }
+
+    pub(super) async fn load(&self, listed: Vec<Listed>) -> Result<Snapshot> {
+        let span = tracing::debug_span!("ringscan.snapshot", files = listed.len());
+        let opened = open::open(&self.scanner, listed).instrument(span.clone()).await;
+        self.seen_files.update(&self.scanner, opened.as_deref().unwrap_or_default(), &HashSet::default()).await?;
+        let snapshot = self.assemble(opened?).instrument(span).await?;
+        if self.shape.schema.is_none() {
+            self.memo.lock().remember(snapshot.file_set());
+        }
+        Ok(snapshot)
+    }
+
+    pub(super) async fn assemble(&self, opened: Vec<Opened>) -> Result<Snapshot> {
+        let (files, partitions): (Vec<_>, Vec<_>) = opened.into_iter().unzip();
+        let metadata = open::metadata(&self.scanner, &files).await?;
+        self.memo.lock().note_stored_keys(&metadata, &partitions);
+        let (schema, files) = self.shape.merge(files.into_iter().zip(metadata).collect(), &partitions)?;
+        let sort_order = self.sort_order.iter().map(|key| key.resolve(&schema)).collect::<Result<_>>()?;
+        Ok(Snapshot::new(&self.scanner, FileSet { schema, files, sort_order, index_dir: self.index_dir.clone() }))
+    }
+}
+
+impl fmt::Debug for Table {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Table").field("source", &self.source()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,154 @@
+//! Where sorts and aggregates spill to. DataFusion's own folder would stay for ever if the process were killed.
+//!
+//! ```text
+//! ringscan-spill-XXXXXX.lock    a scratch file, which is made first and removed last
+//! ringscan-spill-XXXXXX/        DataFusion's spill files
+//! ```
+//!
+//! A session has such a pair for as long as it has any spill file. It removes those of dead processes when it starts,
+//! and whenever it makes one.
+
+use std::fs::{self, DirBuilder};
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock, Weak};
+
+use bytes::Bytes;
+use datafusion::common::exec_datafusion_err;
+use datafusion::error::Result;
+use datafusion::execution::disk_manager::{DiskManager, DiskManagerMode};
+use datafusion::execution::runtime_env::RuntimeEnv;
+use datafusion::execution::{SpillFile, SpillWriter, TempFileFactory};
+use futures::stream::BoxStream;
+use parking_lot::Mutex;
+use tempfile::{Builder, NamedTempFile};
+
+use crate::scratch;
+
+const PREFIX: &str = "ringscan-spill-";
+const LOCK_SUFFIX: &str = ".lock";
+
+/// The same runtime, whose spills go to a locked folder. That is in the folder, and has the limits, that were set.
+pub(crate) fn with_locked_spills(runtime: &RuntimeEnv) -> Result<Arc<RuntimeEnv>> {
+    let plain = &runtime.disk_manager;
+    // DataFusion has made a folder of its own in any that `SET datafusion.runtime.temp_directory` names.
+    let parent = match plain.temp_dir_paths().first().and_then(|own| own.parent()) {
+        Some(named) => named.to_owned(),
+        None => std::env::temp_dir(),
+    };
+    remove_abandoned(&parent);
+    let spills = Arc::new(Spills { parent, settings: OnceLock::new(), folder: Mutex::default() });
+    let manager = DiskManager::builder()
+        .with_max_temp_directory_size(plain.max_temp_directory_size())
+        .with_max_spill_merge_fan_in(plain.max_spill_merge_fan_in())
+        .with_temp_file_factory(spills.clone());
+    let disk_manager = Arc::new(manager.build()?);
+    spills.settings.get_or_init(|| Arc::downgrade(&disk_manager));
+    Ok(Arc::new(RuntimeEnv { disk_manager, ..runtime.clone() }))
+}
+
+struct Spills {
+    parent: PathBuf,
+    /// The manager that this serves, on which callers set the limit on bytes.
+    settings: OnceLock<Weak<DiskManager>>,
+    folder: Mutex<Weak<Folder>>,
+}
+
+impl Spills {
+    fn folder(&self) -> Result<Arc<Folder>> {
+        let mut current = self.folder.lock();
+        if let Some(folder) = current.upgrade() {
+            return Ok(folder);
+        }
+        let folder = Arc::new(Folder::create(&self.parent).map_err(|error| {
+            exec_datafusion_err!("cannot spill to {}: {error}; set TMPDIR to another folder", self.parent.display())
+        })?);
+        *current = Arc::downgrade(&folder);
+        Ok(folder)
+    }
+}
+
+impl TempFileFactory for Spills {
+    fn create_temp_file(&self, description: &str) -> Result<Arc<dyn SpillFile>> {
+        let folder = self.folder()?;
+        if let Some(settings) = self.settings.get().and_then(Weak::upgrade) {
+            folder.files.set_max_temp_directory_size(settings.max_temp_directory_size())?;
+        }
+        Ok(Arc::new(Spill { file: folder.files.create_tmp_file(description)?, _folder: folder }))
+    }
+}
+
+/// One of DataFusion's spill files, which keeps its folder locked. It may outlive its session.
+struct Spill {
+    file: Arc<dyn SpillFile>,
+    _folder: Arc<Folder>,
+}
+
+impl SpillFile for Spill {
+    fn path(&self) -> Option<&Path> {
+        self.file.path()
+    }
+
+    fn size(&self) -> Option<u64> {
+        self.file.size()
+    }
+
+    fn read_stream(&self) -> Result<BoxStream<'static, Result<Bytes>>> {
+        self.file.read_stream()
+    }
+
+    fn open_writer(&self) -> Result<Box<dyn SpillWriter>> {
+        self.file.open_writer()
+    }
+}
+
+struct Folder {
+    /// Makes the files in the folder, and counts their bytes.
+    files: Arc<DiskManager>,
+    lock: NamedTempFile,
+}
+
+impl Folder {
+    fn create(parent: &Path) -> Result<Self> {
+        remove_abandoned(parent);
+        let lock = scratch::create(Builder::new().prefix(PREFIX).suffix(LOCK_SUFFIX), parent)?;
+        let path = folder_of(lock.path());
+        DirBuilder::new().mode(0o700).create(&path)?;
+        match DiskManager::builder().with_mode(DiskManagerMode::Directories(vec![path.clone()])).build() {
+            Ok(files) => Ok(Self { files: Arc::new(files), lock }),
+            Err(error) => {
+                let _ = fs::remove_dir(path);
+                Err(error)
+            }
+        }
+    }
+}
+
+impl Drop for Folder {
+    fn drop(&mut self) {
+        // A lock file that stays has a later session try again.
+        let is_removed = remove_folder_of(self.lock.path());
+        self.lock.disable_cleanup(!is_removed);
+    }
+}
+
+fn folder_of(lock: &Path) -> PathBuf {
+    lock.with_extension("")
+}
+
+/// Returns whether the folder is gone.
+fn remove_folder_of(lock: &Path) -> bool {
+    match fs::remove_dir_all(folder_of(lock)) {
+        Ok(()) => true,
+        Err(error) => error.kind() == io::ErrorKind::NotFound,
+    }
+}
+
+fn remove_abandoned(parent: &Path) {
+    for (lock, _held) in scratch::abandoned(parent, PREFIX) {
+        if lock.to_string_lossy().ends_with(LOCK_SUFFIX) && remove_folder_of(&lock) {
+            let _ = fs::remove_file(lock);
+        }
+    }
+}
