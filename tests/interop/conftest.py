@@ -1,5 +1,6 @@
 """Runs the built `ringscan` binary, and compares tables by value."""
 
+import copy
 import math
 import os
 import re
@@ -7,6 +8,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
 import urllib.request
 from pathlib import Path
@@ -14,10 +16,12 @@ from pathlib import Path
 import adbc_driver_flightsql.dbapi as flight_sql
 import pyarrow as pa
 import pytest
+from pyarrow import flight
 
 ROOT = Path(__file__).resolve().parents[2]
 BINARY = os.environ.get("RINGSCAN", ROOT / "target/debug/ringscan")
 SAMPLE = ROOT / "samples/events.arrow"
+ENDLESS = "SELECT sum(value % 7) FROM range(1000000000000000)"
 
 
 def pytest_configure():
@@ -97,34 +101,105 @@ def full_read(path):
     return (pa.ipc.open_file if data.startswith(b"ARROW1") else pa.ipc.open_stream)(data).read_all()
 
 
+def field(number, value):
+    """One field of a protobuf message, of bytes or text."""
+    value, length = value.encode() if isinstance(value, str) else value, b""
+    for shift in range(0, max(len(value).bit_length(), 1), 7):
+        length += bytes([len(value) >> shift & 127 | (128 if len(value) >> shift > 127 else 0)])
+    return bytes([number << 3 | 2]) + length + value
+
+
+def command(name, body=b""):
+    """A message of Flight SQL, as its clients wrap it."""
+    return field(1, f"type.googleapis.com/arrow.flight.protocol.sql.{name}") + field(2, body)
+
+
+def query_command(sql):
+    return flight.FlightDescriptor.for_command(command("CommandStatementQuery", field(1, sql)))
+
+
 class Service:
-    def __init__(self, *arguments, environment=None):
+    def __init__(self, *arguments, environment=None, **options):
         command = [BINARY, *map(str, arguments), "--listen", "127.0.0.1:0"]
         command += [] if "--memory" in command else ["--memory", "64MiB"]
         self.process = subprocess.Popen(
-            command, stderr=subprocess.PIPE, text=True, env=os.environ | (environment or {})
+            command, stderr=subprocess.PIPE, text=True, env=os.environ | (environment or {}), **options
         )
-        self.url = next(line for line in self.process.stderr if line.startswith("listening on")).split()[-1]
+        self.log, self.clients, self.token = [], [], None
+        self.reader = threading.Thread(target=lambda: [self.log.append(line) for line in self.process.stderr])
+        self.reader.start()
+        eventually(lambda: self.said("listening on") or not self.reader.is_alive())
+        assert self.said("listening on"), self.log
+        self.url = self.said("listening on")[0].split()[-1]
+
+    def said(self, words):
+        return [line for line in self.log if words in line]
+
+    def with_token(self, token):
+        """The same service, for a caller who has this token."""
+        caller = copy.copy(self)
+        caller.token = token
+        return caller
+
+    def reload(self):
+        """Returns the line with which it answers SIGHUP."""
+
+        def answers():
+            return [line for line in self.log if line.startswith(("reloaded", "error"))]
+
+        before = len(answers())
+        self.process.send_signal(signal.SIGHUP)
+        eventually(lambda: len(answers()) > before)
+        return answers()[before]
+
+    def status(self, name):
+        return int(re.search(rf"{name}:\s+(\d+)", Path(f"/proc/{self.process.pid}/status").read_text())[1])
+
+    def cpu_seconds(self):
+        ticks = Path(f"/proc/{self.process.pid}/stat").read_text().rsplit(")")[-1].split()[11:13]
+        return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
+
+    def is_idle(self):
+        before = self.cpu_seconds()
+        time.sleep(0.3)
+        return self.cpu_seconds() - before < 0.05
 
     def get(self, path, **headers):
+        headers |= {"Authorization": f"Bearer {self.token}"} if self.token else {}
         request = urllib.request.Request(self.url.replace("grpc", "http") + path, headers=headers)
         return urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=60).read().decode()
 
     def metric(self, name):
         return sum(map(float, re.findall(rf"^ringscan_{name}(?:{{.*}})? (\S+)$", self.get("/metrics"), re.MULTILINE)))
 
+    def connect(self, **options):
+        options |= {"adbc.flight.sql.authorization_header": f"Bearer {self.token}"} if self.token else {}
+        return flight_sql.connect(self.url, autocommit=True, db_kwargs=options)
+
     def ask(self, sql, parameters=None, **options):
-        with (
-            flight_sql.connect(self.url, autocommit=True, db_kwargs=options) as connection,
-            connection.cursor() as cursor,
-        ):
+        with self.connect(**options) as connection, connection.cursor() as cursor:
             cursor.execute(sql, parameters)
             return cursor.fetch_arrow_table()
 
-    def begin(self, sql):
-        return subprocess.Popen(
-            [BINARY, "sql", sql, "--connect", self.url], stdout=subprocess.PIPE, stderr=subprocess.PIPE
-        )
+    def values(self, sql, parameters=None):
+        return self.ask(sql, parameters).column(0).to_pylist()
+
+    def refusal(self, sql, parameters=None):
+        with pytest.raises((flight_sql.Error, pa.ArrowException, OSError)) as raised:
+            self.ask(sql, parameters)
+        return str(raised.value)
+
+    def states(self, words):
+        """Those of the queries that have these words, oldest first."""
+        return self.values("SELECT state FROM system.queries WHERE contains(text, ?) ORDER BY id", (words,))
+
+    def begin(self, sql, *flags):
+        """A client that reads no more of the result than its pipe holds."""
+        environment = os.environ | ({"RINGSCAN_TOKEN": self.token} if self.token else {})
+        command = [BINARY, "sql", sql, "--connect", self.url, *flags]
+        client = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, env=environment)
+        self.clients.append(client)
+        return client
 
 
 @pytest.fixture
@@ -132,8 +207,10 @@ def start():
     services = []
     yield lambda *arguments, **options: services.append(Service(*arguments, **options)) or services[-1]
     for service in services:
-        service.process.kill()
-        service.process.communicate()
+        for process in *service.clients, service.process:
+            process.kill()
+            process.wait()
+        service.reader.join()
 
 
 @pytest.fixture
@@ -142,3 +219,15 @@ def shared():
     if not folder.is_dir():
         pytest.skip("../shared/arrow-files is absent")
     return folder
+
+
+@pytest.fixture
+def tls(tmp_path):
+    """The flags of a server, and those of a client that trusts it."""
+    cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
+    request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
+    extensions = "-addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=critical,CA:FALSE"
+    subprocess.run(
+        [*request.split(), *extensions.split(), "-keyout", key, "-out", cert], capture_output=True, check=True
+    )
+    return ["--tls-cert", cert, "--tls-key", key], ["--tls-ca", cert]

@@ -78,6 +78,7 @@ class Relay:
     def __init__(self, port):
         self.socket, self.port = socket.create_server(("127.0.0.1", 0)), port
         self.bytes, self.stall_at, self.cut_at, self.resume = 0, None, None, threading.Event()
+        self.cuts = 0
         threading.Thread(target=self.accept, daemon=True).start()
 
     def accept(self):
@@ -94,6 +95,7 @@ class Relay:
                 if is_answer and self.stall_at and self.bytes > self.stall_at:
                     self.resume.wait()
                 if is_answer and self.cut_at and self.bytes > self.cut_at:
+                    self.cuts += 1
                     break
                 sink.sendall(chunk)
             sink.shutdown(socket.SHUT_RDWR)
@@ -193,23 +195,25 @@ def test_a_changed_object_is_fetched_again_and_never_mixed(relay, s3):
     assert total(*query(url)) == 5
 
 
-def test_the_next_run_recovers_from_a_kill_a_cut_connection_and_a_full_disk(relay, days, tmp_path):
+def test_the_next_run_recovers_from_a_kill_and_a_full_disk_and_outlasts_cut_connections(relay, days, tmp_path):
     relay.stall_at = 20 * MB
     with subprocess.Popen([BINARY, "stage", days]) as process:
         eventually(lambda: relay.bytes > relay.stall_at)
         process.kill()
     assert files(tmp_path, "part")
-    relay.cut_at = relay.bytes + 5 * MB
     relay.resume.set()
-    assert "s3://data/days" in failure(*query(days))
-    relay.cut_at = None
 
     def small_disk():
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
         resource.setrlimit(resource.RLIMIT_FSIZE, (MB, MB))
 
     assert "free some space" in failure(*query(days), preexec_fn=small_disk)
-    assert total(*query(days)) == 6 * ROWS and not files(tmp_path, "part")
+    relay.cut_at = relay.bytes + 5 * MB
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(total, *query(days))
+        eventually(lambda: relay.cuts > 8)
+        relay.cut_at = None
+        assert running.result() == 6 * ROWS and not files(tmp_path, "part")
 
 
 def test_the_empty_objects_that_mark_folders_are_no_files(relay, s3):

@@ -53,6 +53,10 @@ fn lint() -> Result<(), String> {
 
 /// Paths among the arguments are the caller's, so this does not change folder.
 fn bench_binary(profile: &str, arguments: &[&str]) -> Result<(), String> {
+    // These start a real server.
+    if arguments.iter().any(|argument| *argument == "--server" || argument.contains("tenants")) {
+        cargo(&["build", "--locked", profile, "--bin=ringscan"])?;
+    }
     let mut cargo = Command::new(env!("CARGO"));
     cargo.args(["run", "--locked", profile, "--bin=ringscan-bench", "--manifest-path"]).arg(root().join("Cargo.toml"));
     run(cargo.arg("--").args(arguments))

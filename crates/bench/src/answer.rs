@@ -32,6 +32,10 @@ impl Answer {
         Self(vec![vec![count.to_string()]])
     }
 
+    pub(crate) fn of_row(cells: impl Into<Vec<String>>) -> Self {
+        Self(vec![cells.into()])
+    }
+
     pub(crate) fn rows(&self) -> usize {
         self.0.len()
     }

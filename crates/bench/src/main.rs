@@ -18,6 +18,7 @@ mod report;
 mod rounds;
 mod search;
 mod series;
+mod served;
 mod settings;
 mod soak;
 mod trial;

@@ -91,6 +91,8 @@ pub(crate) enum Case {
     Ring,
     /// Short scans beside long ones
     Latency,
+    /// One tenant's short queries, beside another that floods the server
+    Tenants,
     /// Queries that run together, over more data than memory
     Sharing,
     /// How long each chunk holds each lock

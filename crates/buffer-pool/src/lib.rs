@@ -10,6 +10,7 @@ mod extents;
 pub mod fork;
 mod frame;
 mod grower;
+pub mod heap;
 pub mod limits;
 mod pool;
 mod priority;
@@ -19,7 +20,7 @@ pub mod sync;
 pub use frame::Frame;
 pub use grower::{Grower, Pace};
 pub use pool::{Charge, Pool, PoolStats};
-pub use priority::lower_thread_priority;
+pub use priority::{ThreadHandle, lower_thread_priority};
 pub use region::PageReport;
 
 /// Frames start at, and are sized in, multiples of this. It satisfies `O_DIRECT` on 4Kn disks.

@@ -7,6 +7,7 @@ mod doctor;
 mod escape;
 mod index;
 mod inspect;
+mod log;
 mod output;
 mod pack;
 mod progress;
@@ -14,7 +15,6 @@ mod runner;
 mod serve;
 mod sql;
 mod stage;
-mod warnings;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -22,14 +22,15 @@ use std::thread;
 
 use anyhow::Result;
 use clap::CommandFactory;
-use ringscan_sql::STACK_BYTES;
+use mimalloc::MiMalloc;
+use ringscan_sql::{MeteredAllocator, STACK_BYTES};
 
 use crate::arguments::{Arguments, Command};
 use crate::runner::Cancelled;
 use crate::sql::CutShort;
 
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: MeteredAllocator<MiMalloc> = MeteredAllocator::new(MiMalloc);
 
 fn main() -> ExitCode {
     let arguments = match Arguments::from_process() {
@@ -39,7 +40,7 @@ fn main() -> ExitCode {
             return if error.use_stderr() { ExitCode::FAILURE } else { ExitCode::SUCCESS };
         }
     };
-    warnings::install();
+    log::install();
     hush_cancelled_tasks();
     match run(&arguments.command) {
         Err(error) if error.is::<Cancelled>() => ExitCode::from(Cancelled::STATUS),
@@ -99,10 +100,13 @@ fn is_broken_pipe(error: &anyhow::Error) -> bool {
 }
 
 fn report(error: &anyhow::Error) {
+    let _ = writeln!(io::stderr(), "error: {}", escape::printable(&message_of(error), true));
+}
+
+fn message_of(error: &anyhow::Error) -> String {
     let place = error.downcast_ref::<sql::Place>().map(|place| format!("{place}: ")).unwrap_or_default();
-    let message = match error.downcast_ref() {
+    match error.downcast_ref() {
         Some(sql_error) => place + &ringscan_sql::error_message(sql_error),
         None => causes(error).map(ToString::to_string).collect::<Vec<_>>().join(": "),
-    };
-    let _ = writeln!(io::stderr(), "error: {}", escape::printable(&message, true));
+    }
 }

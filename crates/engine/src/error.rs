@@ -67,6 +67,12 @@ impl Error {
         Self(Arc::new(Details { kind, path: None, column: None, message: message.to_string(), source: None }))
     }
 
+    /// An error that has come from another process, or whose message must not be shown.
+    #[doc(hidden)]
+    pub fn restated(kind: ErrorKind, message: &str) -> Self {
+        Self::new(kind, message)
+    }
+
     pub(crate) fn invalid(message: impl fmt::Display) -> Self {
         Self::new(ErrorKind::InvalidArgument, message)
     }

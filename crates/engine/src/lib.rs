@@ -61,7 +61,7 @@ pub use {arrow_array, arrow_schema};
 /// Hooks for Ringscan's other crates and tests. Nothing here is stable.
 #[doc(hidden)]
 pub mod internal {
-    pub use ringscan_buffer_pool::{fork, limits, sync};
+    pub use ringscan_buffer_pool::{ThreadHandle, fork, heap, limits, sync};
     pub use ringscan_uring_sched::{Fault, FaultHook};
 
     pub use crate::api::Hooks;
@@ -70,6 +70,6 @@ pub mod internal {
     pub use crate::io::{LocalCopy, Object, Remote, as_url, list_objects};
     pub use crate::scan::Pushdown;
     pub use crate::size::{Size, parse_size};
-    pub use crate::table::{ColumnLayout, FileLayout, Layout, TableListing};
+    pub use crate::table::{ColumnLayout, FileLayout, Layout, ObjectVersion, TableListing, conflict_of};
     pub use crate::types::distinct_names;
 }

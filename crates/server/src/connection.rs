@@ -1,30 +1,75 @@
-//! A socket that fails once its listener has ended. tonic serves each in a task that nothing else can stop.
+//! Takes connections. Each fails once its listener has ended, since tonic serves it in a task that nothing else can stop.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
-use futures::FutureExt;
 use futures::channel::oneshot::Receiver;
-use futures::future::Shared;
+use futures::future::{Shared, ready};
+use futures::{FutureExt, Stream, StreamExt, stream};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::net::TcpStream;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsAcceptor;
 use tonic::transport::server::Connected;
 
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// With no descriptor left, taking a connection fails at once for as long as one is waiting.
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(100);
+
+trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Socket for T {}
+
+pub(crate) fn connections(
+    listener: TcpListener,
+    tls: Option<TlsAcceptor>,
+    end: Shared<Receiver<()>>,
+) -> impl Stream<Item = io::Result<Connection>> {
+    let sockets = stream::unfold(listener, async |listener| Some((accept(&listener).await, listener)));
+    let handshakes = sockets.map(move |socket| {
+        let (tls, end) = (tls.clone(), Some(end.clone()));
+        async move {
+            let socket: Box<dyn Socket> = match tls {
+                Some(tls) => Box::new(timeout(HANDSHAKE_TIMEOUT, tls.accept(socket)).await.ok()?.ok()?),
+                None => Box::new(socket),
+            };
+            Some(Ok(Connection { socket, end }))
+        }
+    });
+    handshakes.buffer_unordered(usize::MAX).filter_map(ready)
+}
+
+async fn accept(listener: &TcpListener) -> TcpStream {
+    let mut has_warned = false;
+    loop {
+        match listener.accept().await {
+            Ok((socket, _)) => {
+                let _ = socket.set_nodelay(true);
+                return socket;
+            }
+            Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+            Err(error) => {
+                if !std::mem::replace(&mut has_warned, true) {
+                    tracing::warn!(target: "ringscan::server", "cannot take a connection: {error}");
+                }
+                sleep(PAUSE_AFTER_FAILURE).await;
+            }
+        }
+    }
+}
+
 pub(crate) struct Connection {
-    socket: TcpStream,
+    socket: Box<dyn Socket>,
     /// `None` once it has been seen.
     end: Option<Shared<Receiver<()>>>,
 }
 
 impl Connection {
-    pub(crate) fn new(socket: TcpStream, end: Shared<Receiver<()>>) -> Self {
-        Self { socket, end: Some(end) }
-    }
-
-    fn socket(&mut self, context: &mut Context<'_>) -> io::Result<Pin<&mut TcpStream>> {
+    fn socket(&mut self, context: &mut Context<'_>) -> io::Result<Pin<&mut dyn Socket>> {
         self.end.take_if(|end| end.poll_unpin(context).is_ready());
-        self.end.as_ref().map(|_| Pin::new(&mut self.socket)).ok_or_else(|| io::ErrorKind::ConnectionAborted.into())
+        if self.end.is_some() { Ok(Pin::new(&mut *self.socket)) } else { Err(io::ErrorKind::ConnectionAborted.into()) }
     }
 }
 

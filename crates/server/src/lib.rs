@@ -35,7 +35,6 @@ mod error;
 mod flight;
 mod listener;
 mod security;
-mod text;
 
 pub use client::Client;
 #[cfg(feature = "cluster")]
@@ -46,4 +45,4 @@ pub use listener::Listener;
 pub use ringscan_sql::{self, arrow, datafusion, ringscan};
 pub use security::Security;
 #[doc(hidden)]
-pub use text::split_statements;
+pub use {flight::Reloader, ringscan_sql::split_statements};

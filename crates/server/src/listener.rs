@@ -2,75 +2,89 @@
 
 use std::fmt;
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::extract::Request;
 use axum::http::header::{AUTHORIZATION, CONTENT_TYPE};
-use axum::http::{HeaderValue, StatusCode};
+use axum::http::{Extensions, StatusCode};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
+use futures::FutureExt;
 use futures::channel::oneshot;
-use futures::{FutureExt, TryStreamExt};
-use subtle::ConstantTimeEq;
 use tokio::net::TcpListener;
+use tokio_rustls::TlsAcceptor;
 use tonic::Status;
 use tonic::service::Routes;
-use tonic::transport::server::TcpIncoming;
-use tonic::transport::{Server, ServerTlsConfig};
+use tonic::transport::Server;
 
-use crate::connection::Connection;
+use crate::connection::connections;
 use crate::error::causes;
+use crate::security::{CONNECTION_WINDOW_BYTES, STREAM_WINDOW_BYTES, token_in};
 use crate::{Error, Result, Security};
 
 /// Within Kubernetes's default of 30 seconds.
 const GRACE: Duration = Duration::from_secs(25);
-const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+const METRICS: &str = "/metrics";
 /// Finds clients that have vanished. A client that is busy with its last batch may be slow to answer.
 const PING_PERIOD: Duration = Duration::from_secs(30);
+
+/// What a caller's token allows.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Rights {
+    None,
+    Calls,
+    /// The metrics too, which tell of every tenant.
+    All,
+}
+
+/// Judges a token, and notes in the request whose it is.
+pub(crate) type Admit = Arc<dyn Fn(Option<&[u8]>, &mut Extensions) -> Rights + Send + Sync>;
 
 /// A server or a worker that has its port, and has not begun to answer.
 #[must_use = "nothing is answered until `serve` is awaited"]
 pub struct Listener {
     socket: TcpListener,
+    health_socket: Option<TcpListener>,
     url: String,
-    server: Server,
+    tls: Option<TlsAcceptor>,
     routes: axum::Router,
     metrics: axum::Router,
-    token: Option<HeaderValue>,
+    admit: Admit,
     grace: Duration,
 }
 
+pub(crate) fn check_open_address(address: SocketAddr) -> Result<()> {
+    if address.ip().to_canonical().is_loopback() {
+        return Ok(());
+    }
+    let remedy = "give --token-file or set RINGSCAN_TOKEN";
+    Err(Error::invalid(format!("{address} is not a loopback address, so it needs a token; {remedy}")))
+}
+
+/// Also gives the port that was really taken.
+async fn listen(address: SocketAddr) -> Result<(TcpListener, SocketAddr)> {
+    let failed = |error| Error::network(format!("cannot listen on {address}: {error}"));
+    let socket = TcpListener::bind(address).await.map_err(failed)?;
+    let address = socket.local_addr().map_err(failed)?;
+    Ok((socket, address))
+}
+
 impl Listener {
-    pub(crate) async fn bind(routes: Routes, address: SocketAddr, security: &Security) -> Result<Self> {
-        let token = security.header()?;
-        if token.is_none() && !address.ip().to_canonical().is_loopback() {
-            let remedy = "give --token-file or set RINGSCAN_TOKEN";
-            return Err(Error::invalid(format!("{address} is not a loopback address, so it needs a token; {remedy}")));
-        }
-        let mut server = Server::builder()
-            .accept_http1(true)
-            .http2_adaptive_window(Some(true))
-            .http2_keepalive_interval(Some(PING_PERIOD));
-        if let Some(identity) = security.identity.clone() {
-            let tls = server.tls_config(ServerTlsConfig::new().identity(identity).timeout(HANDSHAKE_TIMEOUT));
-            server = tls.map_err(|error| {
-                Error::invalid(format!("the certificate or its key cannot be used: {}", causes(&error)))
-            })?;
-        }
-        let failed = |error| Error::network(format!("cannot listen on {address}: {error}"));
-        let socket = TcpListener::bind(address).await.map_err(failed)?;
-        let scheme = if security.identity.is_some() { "grpc+tls" } else { "grpc" };
-        let url = format!("{scheme}://{}", socket.local_addr().map_err(failed)?);
-        Ok(Self {
-            socket,
-            url,
-            server,
-            routes: routes.into_axum_router(),
-            metrics: axum::Router::new(),
-            token,
-            grace: GRACE,
-        })
+    pub(crate) async fn bind(routes: Routes, address: SocketAddr, security: &Security, admit: Admit) -> Result<Self> {
+        let tls = security.acceptor()?;
+        let (socket, address) = listen(address).await?;
+        let url = format!("{}://{address}", if tls.is_some() { "grpc+tls" } else { "grpc" });
+        let (routes, metrics) = (routes.into_axum_router(), axum::Router::new());
+        Ok(Self { socket, health_socket: None, url, tls, routes, metrics, admit, grace: GRACE })
+    }
+
+    /// Answers the health checks on a second port too, without TLS, and nothing else there. Returns its address.
+    pub async fn add_health_port(&mut self, address: SocketAddr) -> Result<SocketAddr> {
+        let (socket, address) = listen(address).await?;
+        self.health_socket = Some(socket);
+        Ok(address)
     }
 
     /// Such as `grpc://127.0.0.1:50051`, with the port that was really given.
@@ -78,10 +92,10 @@ impl Listener {
         self.url.clone()
     }
 
-    /// Answers `GET /metrics` with what `render` gives, to callers who have the token.
+    /// Answers `GET /metrics` with what `render` gives, to callers who have the token or are admins.
     pub fn with_metrics(self, render: impl Fn() -> String + Clone + Send + Sync + 'static) -> Self {
         let page = move || std::future::ready(([(CONTENT_TYPE, "text/plain; version=0.0.4")], render()));
-        Self { metrics: axum::Router::new().route("/metrics", get(page)), ..self }
+        Self { metrics: axum::Router::new().route(METRICS, get(page)), ..self }
     }
 
     /// How long running queries may go on after the stop. The default is 25 seconds.
@@ -92,33 +106,50 @@ impl Listener {
     /// Answers until `stop` is ready. It then takes no new calls, and returns when the running ones have ended.
     /// Any that outlast the grace, or this future, lose their connections and are cancelled.
     pub async fn serve(self, stop: impl Future<Output = ()> + Send) -> Result<()> {
-        let Self { socket, mut server, routes, metrics, token, grace, .. } = self;
-        let guarded = routes
-            .merge(metrics)
-            .layer(middleware::from_fn(move |request, next| check_token(token.clone(), request, next)));
-        let (_, health) = tonic_health::server::health_reporter();
-        let routes = Routes::from(guarded.route("/healthz", get(async || "ok\n"))).add_service(health);
+        let Self { socket, health_socket, tls, routes, metrics, admit, grace, .. } = self;
+        let check = middleware::from_fn(move |request, next| check_token(Arc::clone(&admit), request, next));
         let (stop, (_serving, ended)) = (stop.shared(), oneshot::channel());
-        let (ended, incoming) = (ended.shared(), TcpIncoming::from(socket).with_nodelay(Some(true)));
-        let incoming = incoming.map_ok(|socket| Connection::new(socket, ended.clone()));
-        tokio::select! {
-            served = server.add_routes(routes).serve_with_incoming_shutdown(incoming, stop.clone()) => {
-                served.map_err(|error| Error::network(causes(&error)))
+        let ended = ended.shared();
+        let serve = |routes: axum::Router, socket, tls| {
+            let (_, health) = tonic_health::server::health_reporter();
+            let routes = Routes::from(routes.route("/healthz", get(async || "ok\n"))).add_service(health);
+            let mut server = Server::builder()
+                .accept_http1(true)
+                .initial_stream_window_size(STREAM_WINDOW_BYTES)
+                .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
+                .http2_keepalive_interval(Some(PING_PERIOD));
+            server
+                .add_routes(routes)
+                .serve_with_incoming_shutdown(connections(socket, tls, ended.clone()), stop.clone())
+        };
+        let health = health_socket.map(|socket| serve(axum::Router::new(), socket, None));
+        let health = async {
+            if let Some(health) = health {
+                let _ = health.await;
             }
-            () = stop.then(|()| tokio::time::sleep(grace)) => Ok(()),
+            std::future::pending().await
+        };
+        let served = serve(routes.merge(metrics).layer(check), socket, tls);
+        tokio::select! {
+            served = served => served.map_err(|error| Error::network(causes(&error))),
+            () = stop.clone().then(|()| tokio::time::sleep(grace)) => Ok(()),
+            () = health => Ok(()),
         }
     }
 }
 
-async fn check_token(token: Option<HeaderValue>, request: Request, next: Next) -> Response {
+async fn check_token(admit: Admit, mut request: Request, next: Next) -> Response {
     const REFUSAL: &str = "the bearer token is missing or wrong";
-    let given = request.headers().get(AUTHORIZATION).map_or(&[][..], HeaderValue::as_bytes);
-    if token.is_none_or(|token| token.as_bytes().ct_eq(given).into()) {
-        next.run(request).await
-    } else if request.headers().get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc")) {
-        Status::unauthenticated(REFUSAL).into_http()
-    } else {
-        (StatusCode::UNAUTHORIZED, REFUSAL).into_response()
+    let token = request.headers().get(AUTHORIZATION).and_then(|header| token_in(header.as_bytes()));
+    let is_grpc =
+        request.headers().get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"));
+    match admit(token.as_deref(), request.extensions_mut()) {
+        Rights::None if is_grpc => Status::unauthenticated(REFUSAL).into_http(),
+        Rights::None => (StatusCode::UNAUTHORIZED, REFUSAL).into_response(),
+        Rights::Calls if request.uri().path() == METRICS => {
+            (StatusCode::FORBIDDEN, "the metrics are for admins").into_response()
+        }
+        Rights::Calls | Rights::All => next.run(request).await,
     }
 }
 

@@ -1,10 +1,18 @@
 //! The token and the certificates, which servers, workers and clients all take alike.
 
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD_NO_PAD;
+use subtle::ConstantTimeEq;
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio_rustls::rustls::{ServerConfig, crypto};
 use tonic::codegen::http::HeaderValue;
-use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, Identity};
+use tonic::transport::{Certificate, ClientTlsConfig, Endpoint};
 
 use crate::error::causes;
 use crate::{Error, Result};
@@ -14,12 +22,18 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 pub(crate) const PING_TIMEOUT: Duration = Duration::from_secs(8);
 pub(crate) const PING_PERIOD: Duration = Duration::from_secs(2);
 
+/// What one stream may have on its way. A connection's window is the largest there is, so that a stream whose reader
+/// has paused never holds up the others.
+pub(crate) const STREAM_WINDOW_BYTES: u32 = 4 << 20;
+pub(crate) const CONNECTION_WINDOW_BYTES: u32 = (1 << 31) - 1;
+
 /// A bearer token and TLS. The default has neither, which is enough on loopback.
 #[derive(Clone, Default)]
 #[must_use]
 pub struct Security {
-    token: Option<String>,
-    pub(crate) identity: Option<Identity>,
+    pub(crate) token: Option<String>,
+    /// The certificates and the key.
+    identity: Option<(Vec<u8>, Vec<u8>)>,
     authority: Option<Certificate>,
 }
 
@@ -36,7 +50,7 @@ impl Security {
 
     /// Makes a server or a worker speak TLS, with this chain of certificates and this key, both in PEM.
     pub fn with_tls_identity(self, certificates: impl AsRef<[u8]>, key: impl AsRef<[u8]>) -> Self {
-        Self { identity: Some(Identity::from_pem(certificates, key)), ..self }
+        Self { identity: Some((certificates.as_ref().into(), key.as_ref().into())), ..self }
     }
 
     /// Trusts this authority, in PEM, in place of the system's when connecting.
@@ -46,14 +60,27 @@ impl Security {
 
     /// The value of the `authorization` header.
     pub(crate) fn header(&self) -> Result<Option<HeaderValue>> {
-        let header = |token: &String| {
-            let is_plain = !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic());
-            let mut header = HeaderValue::try_from(format!("Bearer {token}")).ok().filter(|_| is_plain)?;
-            header.set_sensitive(true);
-            Some(header)
-        };
-        let invalid = || Error::invalid("the token must be one word of printable ASCII");
-        self.token.as_ref().map(|token| header(token).ok_or_else(invalid)).transpose()
+        let Some(token) = &self.token else { return Ok(None) };
+        let mut header = HeaderValue::try_from(format!("Bearer {}", checked_token(token)?)).map_err(Error::invalid)?;
+        header.set_sensitive(true);
+        Ok(Some(header))
+    }
+
+    /// `None` without TLS. It offers HTTP/1.1 too, for probes and scrapers.
+    pub(crate) fn acceptor(&self) -> Result<Option<TlsAcceptor>> {
+        let Some((certificates, key)) = &self.identity else { return Ok(None) };
+        let invalid =
+            |cause: &dyn fmt::Display| Error::invalid(format!("the certificate or its key cannot be used: {cause}"));
+        let certificates =
+            CertificateDer::pem_slice_iter(certificates).collect::<Result<_, _>>().map_err(|error| invalid(&error))?;
+        let key = PrivateKeyDer::from_pem_slice(key).map_err(|error| invalid(&error))?;
+        #[allow(deprecated, reason = "the other provider needs a C toolchain, and our clients use this one")]
+        let builder = ServerConfig::builder_with_provider(Arc::new(crypto::ring::default_provider()));
+        let config = builder.with_safe_default_protocol_versions();
+        let config = config.and_then(|config| config.with_no_client_auth().with_single_cert(certificates, key));
+        let mut config = config.map_err(|error| invalid(&error))?;
+        config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
+        Ok(Some(Arc::new(config).into()))
     }
 
     /// `url` has the scheme `grpc`, `grpc+tls`, `http` or `https`. With none, TLS is used if an authority is set.
@@ -70,7 +97,8 @@ impl Security {
         let endpoint = endpoint
             .http2_keep_alive_interval(PING_PERIOD)
             .keep_alive_timeout(PING_TIMEOUT)
-            .http2_adaptive_window(true);
+            .initial_stream_window_size(STREAM_WINDOW_BYTES)
+            .initial_connection_window_size(CONNECTION_WINDOW_BYTES);
         if !is_tls {
             return Ok(endpoint);
         }
@@ -80,6 +108,25 @@ impl Security {
             .map_or_else(|| ClientTlsConfig::new().with_native_roots(), |it| ClientTlsConfig::new().ca_certificate(it));
         endpoint.tls_config(tls).map_err(|error| invalid(&causes(&error)))
     }
+}
+
+pub(crate) fn checked_token(token: &str) -> Result<&str> {
+    let is_plain = !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic());
+    if is_plain { Ok(token) } else { Err(Error::invalid("the token must be one word of printable ASCII")) }
+}
+
+/// The token in an `authorization` header: a bearer's, or the password of any user.
+pub(crate) fn token_in(header: &[u8]) -> Option<Vec<u8>> {
+    let (scheme, value) = str::from_utf8(header).ok()?.split_once(' ')?;
+    if scheme.eq_ignore_ascii_case("Basic") {
+        let pair = STANDARD_NO_PAD.decode(value.trim_end_matches('=')).ok()?;
+        return Some(pair.splitn(2, |&byte| byte == b':').nth(1)?.into());
+    }
+    scheme.eq_ignore_ascii_case("Bearer").then(|| value.into())
+}
+
+pub(crate) fn is_same_token(known: &str, given: Option<&[u8]>) -> bool {
+    known.as_bytes().ct_eq(given.unwrap_or_default()).into()
 }
 
 impl fmt::Debug for Security {

@@ -13,8 +13,9 @@ use datafusion::error::Result;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::filter::FilterExec;
+use datafusion::physical_plan::sorts::sort::SortExec;
 
-use crate::source::RingscanSource;
+use crate::source::{Distributed, RingscanSource};
 
 /// Each partition's share of the query memory holds this many batches.
 const BATCHES_PER_PARTITION: usize = 32;
@@ -24,26 +25,50 @@ const ROW_BYTES_MIN: usize = 32;
 const RESERVED_BYTES_MAX: usize = 16 << 20;
 /// What a value of no fixed width counts for: the size of a string view.
 const VIEW_BYTES: usize = 16;
+/// A sort that runs beside others has only a part of the memory, so its batches are sized for this many.
+const SORTS_AT_ONCE: usize = 4;
+/// What a merge sets aside for each spill that it reads, in batches.
+const BATCHES_PER_MERGED_SPILL: usize = 4;
 
-/// The rows in a batch of this plan. `memory_bytes` is the session's query memory.
-pub(crate) fn batch_rows(plan: &Arc<dyn ExecutionPlan>, config: &ConfigOptions, memory_bytes: usize) -> Result<usize> {
-    let (mut reserved_bytes, mut row_bytes) = (ROW_BYTES_MIN, 0);
-    plan.apply(|node| {
-        reserved_bytes = reserved_bytes.max(reserved_row_bytes(&node.schema()));
-        let scanned_bytes = RingscanSource::of(node.as_ref()).and_then(RingscanSource::row_bytes);
-        row_bytes = row_bytes.max(scanned_bytes.unwrap_or(0) as usize);
-        Ok(TreeNodeRecursion::Continue)
-    })?;
-    let share_bytes = memory_bytes / config.execution.target_partitions.max(1) / BATCHES_PER_PARTITION;
-    let rows = (share_bytes / row_bytes.max(reserved_bytes)).min(RESERVED_BYTES_MAX / reserved_bytes);
-    Ok(rows.min(config.execution.batch_size.get()).max(1))
+pub(crate) struct BatchSize {
+    pub(crate) rows: usize,
+    /// Left to itself, the first partition to merge its spills would take all the memory, and the others would fail.
+    pub(crate) merged_spills_max: usize,
+}
+
+impl BatchSize {
+    /// `memory_bytes` is the query memory that the plan could have alone.
+    pub(crate) fn of(
+        plan: &Arc<dyn ExecutionPlan>,
+        config: &ConfigOptions,
+        memory_bytes: usize,
+        distributed: Option<&Distributed>,
+    ) -> Result<Self> {
+        let (mut reserved_bytes, mut sorts) = (ROW_BYTES_MIN, false);
+        plan.apply(|node| {
+            reserved_bytes = reserved_bytes.max(reserved_row_bytes(&node.schema()));
+            sorts |= node.is::<SortExec>() && node.fetch().is_none();
+            Ok(TreeNodeRecursion::Continue)
+        })?;
+        let scanned_bytes =
+            RingscanSource::all_in(plan.as_ref(), distributed).into_iter().filter_map(RingscanSource::row_bytes);
+        let row_bytes = reserved_bytes.max(scanned_bytes.max().unwrap_or(0) as usize);
+        let partition_bytes = memory_bytes / config.execution.target_partitions.max(1);
+        let share_bytes = partition_bytes / BATCHES_PER_PARTITION / if sorts { SORTS_AT_ONCE } else { 1 };
+        let rows = (share_bytes / row_bytes).min(RESERVED_BYTES_MAX / reserved_bytes);
+        let rows = rows.min(config.execution.batch_size.get()).max(1);
+        Ok(Self {
+            rows,
+            merged_spills_max: (partition_bytes / 2 / BATCHES_PER_MERGED_SPILL / (rows * row_bytes)).max(2),
+        })
+    }
 }
 
 fn reserved_row_bytes(schema: &Schema) -> usize {
     schema.fields().iter().map(|field| field.data_type().primitive_width().unwrap_or(VIEW_BYTES)).sum()
 }
 
-/// Gives filters the plan's [`batch_rows`]. Other operators take theirs from the context that they run in, but a filter
+/// Gives filters the plan's [`BatchSize`]. Other operators take theirs from the context that they run in, but a filter
 /// keeps the number that it was planned with.
 #[derive(Debug)]
 pub(crate) struct SizeFilterBatches {
@@ -52,7 +77,7 @@ pub(crate) struct SizeFilterBatches {
 
 impl PhysicalOptimizerRule for SizeFilterBatches {
     fn optimize(&self, plan: Arc<dyn ExecutionPlan>, config: &ConfigOptions) -> Result<Arc<dyn ExecutionPlan>> {
-        let rows = batch_rows(&plan, config, self.memory_bytes)?;
+        let rows = BatchSize::of(&plan, config, self.memory_bytes, None)?.rows;
         let sized = plan.transform_up(|node| match node.downcast_ref::<FilterExec>() {
             Some(filter) if filter.batch_size() > rows => Ok(Transformed::yes(Arc::new(filter.with_batch_size(rows)?))),
             _ => Ok(Transformed::no(node)),

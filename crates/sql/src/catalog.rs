@@ -1,31 +1,57 @@
-//! A session's tables. Each statement gets a fresh snapshot of those that it names, schema and all.
+//! A session's tables and views. Each statement gets a fresh snapshot of those that it names, schema and all.
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::ControlFlow;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
 
+use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use datafusion::catalog::{MemorySchemaProvider, SchemaProvider, TableProvider};
-use datafusion::error::{DataFusionError, Result};
+use datafusion::common::{internal_datafusion_err, plan_err};
+use datafusion::datasource::ViewTable;
+use datafusion::datasource::empty::EmptyTable;
+use datafusion::error::Result;
+use datafusion::execution::SessionState;
 use datafusion::logical_expr::TableType;
 use datafusion::sql::parser::{CopyToSource, Statement};
 use datafusion::sql::sqlparser::ast;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use ringscan::Table;
 
+use crate::planning::plan_statement;
 use crate::table::QueryListing;
 use crate::{Distributed, RingscanTable};
+
+/// How long the schema of a table in object storage may stand in for a listing, where a statement is only described.
+const REMEMBERED_SCHEMA_AGE_MAX: Duration = Duration::from_secs(300);
 
 /// The tables that a statement has named so far.
 pub(crate) type Named = Arc<Mutex<BTreeMap<String, (Arc<RingscanTable>, QueryListing)>>>;
 
+/// The statement that is being planned.
+#[derive(Clone, Default)]
+pub(crate) struct Planning {
+    pub(crate) named: Named,
+    /// The names in it that may be paths.
+    pub(crate) paths: Vec<String>,
+    /// Set if it will not run, so that a recent schema will do.
+    pub(crate) is_described: bool,
+    /// The views that are being planned for it, outermost first.
+    pub(crate) views: Vec<String>,
+}
+
 tokio::task_local! {
     /// Set while a [`Session`](crate::Session) plans a statement.
-    pub(crate) static NAMED: Named;
-    /// Likewise: the names in the statement that may be paths.
-    pub(crate) static PATHS: Vec<String>;
+    pub(crate) static PLANNING: Planning;
+}
+
+/// SQL lowers the case of a name without quotes, so a name that matches in no other way may ignore case.
+pub(crate) fn find_name<'a>(known: impl Iterator<Item = &'a String> + Clone, name: &str) -> Option<&'a String> {
+    let mut alike = known.clone().filter(|known| known.to_lowercase() == name);
+    known.into_iter().find(|known| *known == name).or_else(|| alike.next().filter(|_| alike.next().is_none()))
 }
 
 /// The tables that a statement reads and names in quotes. Any other name means the same in every folder.
@@ -60,12 +86,23 @@ pub(crate) fn quoted_names(statement: &Statement) -> Vec<String> {
 /// Turns the text in `FROM 'path'` into a table.
 pub(crate) type PathTables = Arc<dyn Fn(&str) -> Option<Table> + Send + Sync>;
 
+#[derive(Clone)]
+enum Registered {
+    Table(Table),
+    /// It is planned anew for each statement, and so sees the columns that new files bring.
+    View(Arc<Statement>),
+}
+
 pub(crate) struct Tables {
-    registered: Mutex<BTreeMap<String, Table>>,
-    /// Views, and whatever else SQL has created.
+    registered: Mutex<BTreeMap<String, Registered>>,
+    /// Whatever SQL has created.
     others: MemorySchemaProvider,
-    paths: PathTables,
+    /// The last schema of each table in object storage, and when it was seen.
+    schemas: Mutex<BTreeMap<String, (SchemaRef, Instant)>>,
+    pub(crate) paths: PathTables,
     distributed: Option<Arc<Distributed>>,
+    /// What views are planned on. It has these tables in its catalog.
+    state: Weak<RwLock<SessionState>>,
 }
 
 impl fmt::Debug for Tables {
@@ -75,12 +112,28 @@ impl fmt::Debug for Tables {
 }
 
 impl Tables {
-    pub(crate) fn new(paths: PathTables, distributed: Option<Arc<Distributed>>) -> Self {
-        Self { registered: Mutex::default(), others: MemorySchemaProvider::new(), paths, distributed }
+    pub(crate) fn new(paths: PathTables, state: &Arc<RwLock<SessionState>>) -> Self {
+        Self {
+            registered: Mutex::default(),
+            others: MemorySchemaProvider::new(),
+            schemas: Mutex::default(),
+            paths,
+            distributed: state.read().config().get_extension(),
+            state: Arc::downgrade(state),
+        }
     }
 
     pub(crate) fn register(&self, name: String, table: Table) {
-        self.registered.lock().insert(name.clone(), table);
+        self.insert(name, Registered::Table(table));
+    }
+
+    pub(crate) fn register_view(&self, name: String, query: Statement) {
+        self.insert(name, Registered::View(Arc::new(query)));
+    }
+
+    fn insert(&self, name: String, registered: Registered) {
+        self.registered.lock().insert(name.clone(), registered);
+        self.schemas.lock().remove(&name);
         // SQL has lowered the case of a name that it was given without quotes.
         for shadow in [name.to_lowercase(), name] {
             let _ = self.others.deregister_table(&shadow);
@@ -91,49 +144,74 @@ impl Tables {
         self.registered.lock().contains_key(name)
     }
 
-    /// Adds the most similar name to the error for a table that is not there.
-    pub(crate) fn with_suggestion(&self, missing: &str, error: DataFusionError) -> DataFusionError {
-        /// Names that are much longer are no slips, and comparing them takes quadratic time.
-        const NAME_BYTES_MAX: usize = 256;
-        let names = self.table_names().into_iter().filter(|name| name.len().max(missing.len()) <= NAME_BYTES_MAX);
-        let nearest =
-            names.map(|name| (strsim::osa_distance(&name.to_lowercase(), &missing.to_lowercase()), name)).min();
-        match nearest.filter(|(edits, _)| *edits <= (missing.chars().count() / 3).max(2)) {
-            Some((_, name)) => {
-                DataFusionError::Plan(format!("{}; did you mean '{name}'?", error.find_root().message()))
-            }
-            None => error,
-        }
+    /// Whether a table or a view has this name, in this case.
+    pub(crate) fn has_exactly(&self, name: &str) -> bool {
+        self.is_registered(name) || self.others.table_exist(name)
     }
 
-    /// SQL lowers the case of a name without quotes, so a name that matches in no other way may ignore case.
-    fn find_registered(&self, name: &str) -> Option<(String, Table)> {
+    /// The registered tables, without the views.
+    pub(crate) fn registered(&self) -> Vec<(String, Table)> {
+        let table = |(name, registered): (&String, &Registered)| match registered {
+            Registered::Table(table) => Some((name.clone(), table.clone())),
+            Registered::View(_) => None,
+        };
+        self.registered.lock().iter().filter_map(table).collect()
+    }
+
+    fn find_registered(&self, name: &str) -> Option<(String, Registered)> {
         let registered = self.registered.lock();
-        let mut alike = registered.iter().filter(|(known, _)| known.to_lowercase() == name);
-        let found = registered.get_key_value(name).or_else(|| alike.next().filter(|_| alike.next().is_none()));
-        found.map(|(name, table)| (name.clone(), table.clone()))
+        let name = find_name(registered.keys(), name)?;
+        Some((name.clone(), registered.get(name)?.clone()))
     }
 
     async fn find(&self, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
         if let Some(other) = self.others.table(name).await? {
             return Ok(Some(other));
         }
-        let Some((name, table)) = self.find_registered(name).or_else(|| self.find_path(name)) else { return Ok(None) };
-        let named = NAMED.try_with(Arc::clone).unwrap_or_default();
-        if let Some((provider, _)) = named.lock().get(&name) {
-            return Ok(Some(provider.clone()));
+        match self.find_registered(name).or_else(|| self.find_path(name)) {
+            Some((name, Registered::Table(table))) => self.list(name, table).await.map(Some),
+            Some((name, Registered::View(query))) => self.plan_view(name, &query).await.map(Some),
+            None => Ok(None),
         }
-        let (provider, snapshot) = RingscanTable::for_statement(table).await?;
-        named.lock().insert(name, (Arc::clone(&provider), snapshot));
-        Ok(Some(provider))
     }
 
-    fn find_path(&self, name: &str) -> Option<(String, Table)> {
-        if !PATHS.try_with(|paths| paths.iter().any(|path| path == name)).unwrap_or(true) {
+    async fn list(&self, name: String, table: Table) -> Result<Arc<dyn TableProvider>> {
+        let Planning { named, is_described, .. } = PLANNING.try_with(Clone::clone).unwrap_or_default();
+        if let Some((provider, _)) = named.lock().get(&name) {
+            return Ok(provider.clone());
+        }
+        if let Some((schema, seen)) = self.schemas.lock().get(&name).filter(|_| is_described)
+            && seen.elapsed() < REMEMBERED_SCHEMA_AGE_MAX
+        {
+            return Ok(Arc::new(EmptyTable::new(Arc::clone(schema))));
+        }
+        let is_remembered = table.is_in_object_storage() && self.is_registered(&name);
+        let (provider, snapshot) = RingscanTable::for_statement(table).await?;
+        if is_remembered {
+            self.schemas.lock().insert(name.clone(), (provider.schema(), Instant::now()));
+        }
+        named.lock().insert(name, (Arc::clone(&provider), snapshot));
+        Ok(provider)
+    }
+
+    async fn plan_view(&self, name: String, query: &Statement) -> Result<Arc<dyn TableProvider>> {
+        let mut planning = Planning { paths: Vec::new(), ..PLANNING.try_with(Clone::clone).unwrap_or_default() };
+        if planning.views.contains(&name) {
+            return plan_err!("the view {name} is defined by itself");
+        }
+        planning.views.push(name);
+        let state = self.state.upgrade().ok_or_else(|| internal_datafusion_err!("the view's session is gone"))?;
+        let state = state.read().clone();
+        let plan = PLANNING.scope(planning, plan_statement(&state, query.clone(), true)).await?;
+        Ok(Arc::new(ViewTable::new(plan, None)))
+    }
+
+    fn find_path(&self, name: &str) -> Option<(String, Registered)> {
+        if !PLANNING.try_with(|planning| planning.paths.iter().any(|path| path == name)).unwrap_or(true) {
             return None;
         }
         let is_path = name.contains(['/', '.', '*', '?', '[']) || Path::new(name).exists();
-        Some((name.to_owned(), is_path.then(|| (self.paths)(name))??))
+        Some((name.to_owned(), Registered::Table(is_path.then(|| (self.paths)(name))??)))
     }
 }
 
@@ -153,10 +231,10 @@ impl SchemaProvider for Tables {
     }
 
     async fn table_type(&self, name: &str) -> Result<Option<TableType>> {
-        if self.find_registered(name).is_some() {
-            Ok(Some(TableType::Base))
-        } else {
-            self.others.table_type(name).await
+        match self.find_registered(name).filter(|_| !self.others.table_exist(name)) {
+            Some((_, Registered::Table(_))) => Ok(Some(TableType::Base)),
+            Some((_, Registered::View(_))) => Ok(Some(TableType::View)),
+            None => self.others.table_type(name).await,
         }
     }
 

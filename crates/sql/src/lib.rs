@@ -26,18 +26,21 @@
 
 mod adapt;
 mod batch_size;
+mod builder;
 mod catalog;
 mod compute;
 mod dictionaries;
 mod early_states;
 mod factory;
-mod gate;
+mod guards;
 mod hive;
 mod identifiers;
 mod meter;
 mod options;
+mod planning;
 mod query;
 mod rules;
+mod running;
 mod scan_filter;
 #[doc(hidden)]
 pub mod scratch;
@@ -47,23 +50,40 @@ mod spills;
 mod statement;
 mod stream;
 mod struct_fields;
+mod system;
 mod table;
+mod tenant;
+mod text;
 mod threads;
+mod views;
 
 #[doc(hidden)]
 pub use adapt::{compact, map_children};
+pub use builder::SessionBuilder;
 pub use factory::RingscanTableFactory;
-pub use gate::Overloaded;
+#[doc(hidden)]
+pub use guards::guard_task;
 pub use options::RingscanOptions;
 #[doc(hidden)]
 pub use query::{Prepared, Query};
+pub use ringscan::internal::heap::MeteredAllocator;
 pub use rules::with_planning_rules;
-pub use session::{Session, SessionBuilder};
+#[doc(hidden)]
+pub use running::{Begun, WorkerLost};
+pub use running::{Overloaded, QueryHandle, QueryRecord, QueryState, QueryStream, Stopped};
+pub use session::{QueryOptions, Session};
 #[doc(hidden)]
 pub use source::{ComputedParts, Distributed, PlainParts, ScanNode, ScanParts};
+#[doc(hidden)]
+pub use statement::query_to_kill;
 pub use table::RingscanTable;
+pub use tenant::Tenant;
+#[doc(hidden)]
+pub use text::{from_client, split_statements};
 #[doc(hidden)]
 pub use threads::{STACK_BYTES, on_spare_thread, with_deep_stack};
+#[doc(hidden)]
+pub use views::{Planner, ViewExec};
 pub use {arrow, datafusion, ringscan};
 
 use datafusion::error::DataFusionError;
@@ -99,6 +119,12 @@ pub fn register_functions(context: &SessionContext) -> Result<(), DataFusionErro
 /// # }
 /// ```
 pub fn engine_error(error: &DataFusionError) -> Option<&ringscan::Error> {
+    find_cause(error)
+}
+
+/// The first cause of a type inside DataFusion's error.
+#[doc(hidden)]
+pub fn find_cause<T: std::error::Error + 'static>(error: &DataFusionError) -> Option<&T> {
     std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source())
         .find_map(|error| error.downcast_ref())
 }

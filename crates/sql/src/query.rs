@@ -7,38 +7,47 @@ use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{Schema, SchemaRef};
-use datafusion::common::plan_err;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::common::{ParamValues, plan_err};
 use datafusion::datasource::TableProvider;
 use datafusion::datasource::listing::{ListingTable, ListingTableUrl};
 use datafusion::error::{DataFusionError, Result};
-use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
+use datafusion::execution::memory_pool::MemoryPool;
+use datafusion::execution::runtime_env::RuntimeEnv;
+use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
-use datafusion::scalar::ScalarValue;
 use futures::{StreamExt, stream};
 use tracing::{Instrument, Span};
 
-use crate::batch_size::batch_rows;
+use crate::batch_size::{BatchSize, SizeFilterBatches};
 use crate::early_states::with_early_states;
-use crate::gate::Gate;
-use crate::source::Distributed;
+use crate::running::{Begun, Demand, Execution, Host, QueryStream, Tracked};
+use crate::source::{Distributed, RingscanSource, after_travel};
+use crate::system::SystemTable;
 use crate::table::{QueryListing, RingscanTable};
+use crate::tenant::Caller;
+use crate::views::{Planner, conceal, has_barrier};
+use crate::{guards, spills};
 
 const PANDAS: &str = "pandas";
 
 /// A logical plan over one version of its tables. It can be run any number of times.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Prepared {
-    pub(crate) state: SessionState,
+    pub(crate) state: Arc<SessionState>,
     pub(crate) logical: LogicalPlan,
+    /// For the record of a run that has not [begun](crate::Session::begin) with its own.
+    pub(crate) text: Arc<str>,
     /// Keeps each run on the same version of the files.
     pub(crate) _listings: Vec<QueryListing>,
     pub(crate) tables: Vec<Arc<dyn TableProvider>>,
     pub(crate) input_schemas: Vec<SchemaRef>,
-    pub(crate) gate: Arc<Gate>,
-    pub(crate) memory_bytes: usize,
+    pub(crate) is_kill: bool,
+    pub(crate) host: Arc<Host>,
+    pub(crate) caller: Caller,
 }
 
 impl Prepared {
@@ -63,7 +72,7 @@ impl Prepared {
             for url in urls.iter().filter(|url| url.scheme() == "file") {
                 let store = self.state.runtime_env().object_store(url)?;
                 // What is not there cannot be overwritten.
-                let Ok(files) = url.list_all_files(&self.state, store.as_ref(), "").await else { continue };
+                let Ok(files) = url.list_all_files(self.state.as_ref(), store.as_ref(), "").await else { continue };
                 let files: Vec<_> = files.collect().await;
                 paths.extend(files.into_iter().flatten().map(|file| Path::new("/").join(file.location.as_ref())));
             }
@@ -86,6 +95,9 @@ impl Prepared {
                     .map(|field| crate::adapt::sql_field(field))
                     .eq(planned.fields().iter().map(|field| field.as_ref().clone()))
         };
+        if has_barrier(&self.logical) {
+            return Arc::new(Schema::new(planned.fields().clone()));
+        }
         if !planned.metadata().contains_key(PANDAS) || self.input_schemas.iter().any(is_whole) {
             return planned;
         }
@@ -113,35 +125,60 @@ impl Prepared {
         Ok(())
     }
 
-    /// Puts values in the place of `$1`, `$2` and so on.
-    pub fn bind(self, values: Vec<ScalarValue>) -> Result<Self> {
-        let (wanted, given) = (self.logical.get_parameter_names()?.len(), values.len());
-        if wanted != given {
-            return plan_err!("the statement has {wanted} parameters, and {given} values were given");
+    /// Puts values in the place of `$1`, `$2` and so on, or of `$name`.
+    pub fn bind(self, values: impl Into<ParamValues>) -> Result<Self> {
+        let (wanted, values) = (self.logical.get_parameter_names()?.len(), values.into());
+        if let ParamValues::List(given) = &values
+            && given.len() != wanted
+        {
+            return plan_err!("the statement has {wanted} parameters, and {} values were given", given.len());
         }
         Ok(Self { logical: self.logical.with_param_values(values)?, ..self })
+    }
+
+    /// Whether it is a `KILL`, or reads system tables and no others.
+    fn is_inquiry(&self) -> bool {
+        self.is_kill || !self.tables.is_empty() && self.tables.iter().all(|table| table.is::<SystemTable>())
+    }
+
+    /// What a user is told of an error. The engine's errors name files and values, which may be behind a view.
+    fn explainer(&self) -> impl Fn(DataFusionError) -> DataFusionError + Send + Clone + use<> {
+        let (distributed, has_barrier) =
+            (self.state.config().get_extension::<Distributed>(), has_barrier(&self.logical));
+        move |mut error| {
+            if let Some(distributed) = &distributed {
+                error = (distributed.explain)(after_travel(error));
+            }
+            if has_barrier && crate::engine_error(&error).is_some() { conceal(error) } else { with_remedy(error) }
+        }
+    }
+
+    async fn physical_plan(&self) -> Result<Arc<dyn ExecutionPlan>> {
+        let is_distributed = self.state.config().get_extension::<Distributed>().is_some();
+        if is_distributed && self.is_inquiry() {
+            // It has to be answered even if no worker is up.
+            let local =
+                SessionStateBuilder::from(SessionState::clone(&self.state)).with_query_planner(Arc::new(Planner));
+            return ringscan_datafusion_fixes::physical_plan(&local.build(), &self.logical).await;
+        }
+        if Tracked::current().is_none() {
+            return ringscan_datafusion_fixes::physical_plan(&self.state, &self.logical).await;
+        }
+        let logical = guards::guard_windows(self.logical.clone())?;
+        let plan = ringscan_datafusion_fixes::physical_plan(&self.state, &logical).await?;
+        let memory_bytes = self.caller.memory_bytes_max();
+        if memory_bytes < self.host.budget.bytes_max && !is_distributed {
+            return SizeFilterBatches { memory_bytes }.optimize(plan, self.state.config_options());
+        }
+        Ok(plan)
     }
 
     /// Makes a physical plan.
     pub async fn query(&self) -> Result<Query> {
         self.check_copies().await?;
         let span = tracing::info_span!("ringscan.query");
-        let planning = ringscan_datafusion_fixes::physical_plan(&self.state, &self.logical);
-        let plan = planning.instrument(span.clone()).await.map_err(with_remedy)?;
-        let rows = batch_rows(&plan, self.state.config_options(), self.memory_bytes)?;
-        let mut config = self.state.config().clone().with_batch_size(rows);
-        if let Some(distributed) = config.get_extension::<Distributed>() {
-            (distributed.send_batch_rows)(config.options_mut(), rows);
-        }
-        let context = with_early_states(TaskContext::from(&self.state).with_session_config(config), &plan)?;
-
-        Ok(Query {
-            schema: self.result_schema(plan.schema()),
-            plan,
-            context: Arc::new(context),
-            gate: Arc::clone(&self.gate),
-            span,
-        })
+        let plan = self.physical_plan().instrument(span.clone()).await.map_err(self.explainer())?;
+        Ok(Query { schema: self.result_schema(plan.schema()), plan, prepared: self.clone(), span })
     }
 }
 
@@ -151,8 +188,7 @@ impl Prepared {
 pub struct Query {
     plan: Arc<dyn ExecutionPlan>,
     schema: SchemaRef,
-    context: Arc<TaskContext>,
-    gate: Arc<Gate>,
+    prepared: Prepared,
     span: Span,
 }
 
@@ -162,24 +198,75 @@ impl Query {
         Arc::clone(&self.schema)
     }
 
+    pub(crate) fn prepared(&self) -> &Prepared {
+        &self.prepared
+    }
+
     /// Waits for a place among the running queries, and starts.
     pub async fn run(self) -> Result<SendableRecordBatchStream> {
-        let Self { plan, schema, context, gate, span } = self;
-        let place = gate.enter(plan.as_ref()).instrument(span.clone()).await?;
-        let explain = context
-            .session_config()
-            .get_extension::<Distributed>()
-            .map_or(std::convert::identity as _, |it| it.explain);
-        let batches = span.in_scope(|| execute_stream(plan, context)).map_err(with_remedy)?;
+        let begun = Begun::new(&self.prepared.host, &self.prepared.caller, &self.prepared.text, None)?;
+        Ok(Box::pin(self.run_as(begun).await?))
+    }
+
+    /// The same, for a query whose clock is running already.
+    pub async fn run_as(self, begun: Begun) -> Result<QueryStream> {
+        let span = self.span.clone();
+        Execution::start(self, begun).instrument(span).await
+    }
+
+    pub(crate) async fn demand(&self) -> Demand {
+        let Prepared { state, host, caller, .. } = &self.prepared;
+        let scans = RingscanSource::all_in(self.plan.as_ref(), state.config().get_extension().as_deref());
+        let mut bytes = scans.iter().map(|scan| scan.bytes).fold(0, u64::saturating_add);
+        if bytes > host.limits.short_bytes_max && host.limits.places < usize::MAX {
+            bytes = 0;
+            for scan in scans {
+                bytes = scan.bytes_to_read(state.config()).await.saturating_add(bytes);
+            }
+        }
+        let (group, weight) = caller.group.clone().unwrap_or_default();
+        Demand {
+            tenant: caller.tenant_name().into(),
+            tenant_queries_max: caller.tenant.as_ref().map_or(usize::MAX, |tenant| tenant.queries_max),
+            group,
+            weight,
+            is_short: bytes <= host.limits.short_bytes_max,
+            can_be_held: caller.is_isolated,
+            is_inquiry: self.prepared.is_inquiry(),
+        }
+    }
+
+    /// `pool` takes the place of the session's own.
+    fn context(&self, query: &Arc<Tracked>, pool: Arc<dyn MemoryPool>) -> Result<TaskContext> {
+        let state = self.prepared.state.as_ref();
+        let distributed = state.config().get_extension::<Distributed>();
+        let size = BatchSize::of(&self.plan, state.config_options(), query.memory_bytes_max, distributed.as_deref())?;
+        let mut config = state.config().clone().with_batch_size(size.rows).with_extension(Arc::clone(query));
+        if let Some(distributed) = distributed {
+            (distributed.send_batch_rows)(config.options_mut(), size.rows);
+        }
+        let mut runtime = RuntimeEnv::clone(state.runtime_env());
+        if self.prepared.host.budget.is_behind(runtime.memory_pool.as_ref()) {
+            runtime.memory_pool = pool;
+            runtime.disk_manager = spills::merging_at_most(size.merged_spills_max, &runtime.disk_manager)?;
+        }
+        with_early_states(
+            TaskContext::from(state).with_session_config(config).with_runtime(Arc::new(runtime)),
+            &self.plan,
+        )
+    }
+
+    pub(crate) fn execute(self, query: &Arc<Tracked>, pool: Arc<dyn MemoryPool>) -> Result<SendableRecordBatchStream> {
+        let (context, explain) = (Arc::new(self.context(query, pool)?), self.prepared.explainer());
+        let Self { mut plan, schema, span, .. } = self;
+        if query.is_guarded {
+            plan = guards::guard(plan, query, context.session_config().get_extension().as_deref())?;
+        }
+        let mut batches = span.in_scope(|| execute_stream(plan, context)).map_err(explain.clone())?;
         let labels = Arc::clone(&schema);
-        let batches = batches.map(move |batch| relabel(batch?, &labels));
-        // The state is dropped with the last batch or the first error, and the place with it.
-        let batches = stream::try_unfold((batches, place, span), move |(mut batches, place, span)| async move {
-            let batch =
-                batches.next().instrument(span.clone()).await.transpose().map_err(explain).map_err(with_remedy)?;
-            Ok(batch.map(|batch| (batch, (batches, place, span))))
-        });
-        Ok(Box::pin(RecordBatchStreamAdapter::new(schema, batches.fuse())))
+        let batches = stream::poll_fn(move |context| span.in_scope(|| batches.poll_next_unpin(context)));
+        let batches = batches.map(move |batch| relabel(batch.map_err(&explain)?, &labels));
+        Ok(Box::pin(RecordBatchStreamAdapter::new(schema, batches)))
     }
 }
 
@@ -194,6 +281,9 @@ fn relabel(batch: RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
 
 pub(crate) fn with_remedy(error: DataFusionError) -> DataFusionError {
     match error.find_root() {
+        root if root.message().contains("spilling process has exceeded") => DataFusionError::ResourcesExhausted(
+            "queries have spilled as much to disk as they may; raise --spill-limit, which is with_spill_bytes_max in Rust".into(),
+        ),
         DataFusionError::ResourcesExhausted(cause) => DataFusionError::ResourcesExhausted(format!(
             "the query needs more memory than it may have; raise --query-memory, which is query_memory in Python and with_query_memory_bytes in Rust ({})",
             cause.lines().next().unwrap_or_default()

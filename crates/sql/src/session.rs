@@ -2,155 +2,54 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
-use datafusion::common::{config_datafusion_err, plan_err};
-use datafusion::error::{DataFusionError, Result};
-use datafusion::execution::memory_pool::FairSpillPool;
-use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use arrow::datatypes::{Schema, SchemaRef};
+use datafusion::catalog::{
+    CatalogProvider, CatalogProviderList, MemoryCatalogProvider, MemoryCatalogProviderList, SchemaProvider,
+};
+use datafusion::common::{ParamValues, config_datafusion_err, plan_err};
+use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder};
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::prelude::{DataFrame, SQLOptions, SessionConfig, SessionContext};
+use datafusion::prelude::{DataFrame, SessionContext};
 use datafusion::sql::parser::{DFParser, Statement};
-
-use ringscan::internal::limits;
 use ringscan::{Engine, Table};
-use ringscan_datafusion_fixes::{batch_windows_rule, explain_syntax_error, logical_plan, with_session_rules};
+use ringscan_datafusion_fixes::explain_syntax_error;
 
-use crate::batch_size::SizeFilterBatches;
-use crate::catalog::{NAMED, Named, PATHS, PathTables, Tables, quoted_names};
-use crate::gate::Gate;
-use crate::identifiers::Spellings;
+use crate::catalog::{PLANNING, PathTables, Planning, Tables, quoted_names};
+use crate::planning::{ONLY_QUERIES, plan_statement};
 use crate::query::{Prepared, with_remedy};
+use crate::running::{Begun, Host};
 use crate::spills::with_locked_spills;
 use crate::table::providers_in;
-use crate::{
-    Distributed, RingscanOptions, RingscanTable, RingscanTableFactory, register_functions, statement,
-    with_planning_rules,
-};
+use crate::tenant::Caller;
+use crate::views::{Confined, Explaining};
+use crate::{QueryStream, RingscanOptions, RingscanTable, SessionBuilder, Tenant, statement, system, text};
 
-/// Larger than DataFusion's 8,192, since what each batch costs is a large part of a fast scan.
-const BATCH_ROWS: usize = 32 << 10;
-
-const QUERY_MEMORY_BYTES_MIN: usize = 256 << 20;
-
-const ONLY_QUERIES: &str = "only queries of the registered tables are allowed here";
-
-/// Builds a [`Session`].
+/// What [`Session::sql_with`] takes besides the statement.
+#[derive(Debug, Clone, Default)]
 #[must_use]
-pub struct SessionBuilder {
-    engine: Engine,
-    config: SessionConfig,
-    query_memory_bytes: Option<usize>,
-    queries_max: usize,
-    waiting_max: usize,
-    short_bytes_max: u64,
-    change_state: Box<dyn FnOnce(SessionStateBuilder) -> SessionStateBuilder + Send>,
-    paths: PathTables,
+pub struct QueryOptions {
+    parameters: Option<ParamValues>,
+    timeout: Option<Duration>,
 }
 
-impl fmt::Debug for SessionBuilder {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("SessionBuilder").finish_non_exhaustive()
-    }
-}
-
-impl SessionBuilder {
-    /// Changes DataFusion's settings, starting from the session's defaults.
-    pub fn with_config(self, change: impl FnOnce(SessionConfig) -> SessionConfig) -> Self {
-        Self { config: change(self.config), ..self }
+impl QueryOptions {
+    /// No parameters, and no time limit.
+    pub fn new() -> Self {
+        Self::default()
     }
 
-    /// The memory for the operators of all running queries. Sorts and aggregates spill to the temporary
-    /// folder past it. The default is two thirds of what the engine's budget leaves of the process's limit.
-    pub fn with_query_memory_bytes(self, bytes: usize) -> Self {
-        Self { query_memory_bytes: Some(bytes), ..self }
+    /// A list of values for `?` or `$1`, or pairs of names and values for `$name`.
+    pub fn with_parameters(self, values: impl Into<ParamValues>) -> Self {
+        Self { parameters: Some(values.into()), ..self }
     }
 
-    /// Runs at most this many long queries at once, and as many short ones beside them. Others wait in line.
-    pub fn with_concurrent_queries_max(self, queries_max: usize) -> Self {
-        Self { queries_max, ..self }
-    }
-
-    /// Refuses a query with [`Overloaded`](crate::Overloaded) once this many are waiting in line.
-    pub fn with_waiting_queries_max(self, waiting_max: usize) -> Self {
-        Self { waiting_max, ..self }
-    }
-
-    /// Changes DataFusion's state before it is built, after the changes of earlier calls.
-    #[doc(hidden)]
-    pub fn with_state(self, change: impl FnOnce(SessionStateBuilder) -> SessionStateBuilder + Send + 'static) -> Self {
-        let earlier = self.change_state;
-        Self { change_state: Box::new(move |state| change(earlier(state))), ..self }
-    }
-
-    /// A query is short if it scans at most this much. The default is 256 MiB.
-    pub fn with_short_query_bytes_max(self, short_bytes_max: u64) -> Self {
-        Self { short_bytes_max, ..self }
-    }
-
-    /// Allows `FROM 'path'`, for the paths that `open` gives a table for. By default it is refused. This does not
-    /// limit `CREATE EXTERNAL TABLE` or `COPY`; [`Session::restricted`] does.
-    ///
-    /// ```
-    /// # #[tokio::main]
-    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
-    /// # let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../samples/events.arrow");
-    /// let engine = ringscan::Engine::builder().build()?;
-    /// let builder = ringscan_sql::Session::builder(&engine);
-    /// let session = builder.with_path_tables(move |path| Some(engine.table(path))).build()?;
-    /// assert_eq!(session.sql(&format!("SELECT time, country FROM '{path}'")).await?.schema().fields().len(), 2);
-    /// # Ok(())
-    /// # }
-    /// ```
-    pub fn with_path_tables(self, open: impl Fn(&str) -> Option<Table> + Send + Sync + 'static) -> Self {
-        Self { paths: Arc::new(open), ..self }
-    }
-
-    /// Makes the session.
-    pub fn build(self) -> Result<Session> {
-        if self.queries_max == 0 || self.query_memory_bytes == Some(0) {
-            return Err(config_datafusion_err!(
-                "the limits on concurrent queries and on their memory must not be zero"
-            ));
-        }
-        let stats = self.engine.stats();
-        let spare_bytes = limits::spare_bytes(stats.budget_bytes, stats.page_size == ringscan::PageSize::ReservedHuge);
-        let memory_bytes = self.query_memory_bytes.unwrap_or((spare_bytes / 3 * 2).max(QUERY_MEMORY_BYTES_MIN));
-        let runtime = RuntimeEnvBuilder::new().with_memory_pool(Arc::new(FairSpillPool::new(memory_bytes))).build()?;
-        let runtime = with_locked_spills(&runtime)?;
-        let mut config = self.config;
-        if config.options().extensions.get::<RingscanOptions>().is_none() {
-            config = config.with_option_extension(RingscanOptions::default());
-        }
-        // Each partition of a sort sets this much aside before it starts.
-        let reserved = memory_bytes / 8 / config.target_partitions();
-        let execution = &mut config.options_mut().execution;
-        execution.sort_spill_reservation_bytes = execution.sort_spill_reservation_bytes.min(reserved);
-
-        let (names, distributed) = (config.options().catalog.clone(), config.get_extension::<Distributed>());
-        let state = SessionStateBuilder::new().with_config(config).with_runtime_env(runtime).with_default_features();
-        let mut state = with_session_rules(with_planning_rules(state))
-            .with_physical_optimizer_rule(Arc::new(SizeFilterBatches { memory_bytes }));
-        if distributed.is_none() {
-            state = state.with_physical_optimizer_rule(batch_windows_rule());
-        }
-        let context = SessionContext::new_with_state((self.change_state)(state).build());
-        register_functions(&context)?;
-        let catalog = context.catalog(&names.default_catalog);
-        let tables = Arc::new(Tables::new(Arc::clone(&self.paths), distributed));
-        let open = move |path: &str| (self.paths)(path).unwrap_or_else(|| self.engine.table(path));
-        RingscanTableFactory::with_opener(open).register(&context);
-        catalog
-            .ok_or_else(|| config_datafusion_err!("a session needs the default catalog"))?
-            .register_schema(&names.default_schema, tables.clone())?;
-        Ok(Session {
-            context,
-            tables,
-            gate: Arc::new(Gate::new(self.queries_max, self.waiting_max, self.short_bytes_max)),
-            memory_bytes,
-            group: None,
-            is_restricted: false,
-        })
+    /// Ends the query with [`Stopped::TimedOut`](crate::Stopped::TimedOut) this long after it was asked for. Planning,
+    /// time in line and time that its rows go unread all count.
+    pub fn with_timeout(self, timeout: Duration) -> Self {
+        Self { timeout: Some(timeout), ..self }
     }
 }
 
@@ -177,28 +76,40 @@ impl SessionBuilder {
 pub struct Session {
     context: SessionContext,
     tables: Arc<Tables>,
-    gate: Arc<Gate>,
-    memory_bytes: usize,
-    group: Option<(String, u32)>,
-    is_restricted: bool,
+    host: Arc<Host>,
+    caller: Caller,
 }
 
 impl Session {
     /// The default settings, on `engine`.
     pub fn builder(engine: &Engine) -> SessionBuilder {
-        let mut config = SessionConfig::new().with_batch_size(BATCH_ROWS).with_information_schema(true);
-        // These filters are unsound, and a table of another kind would use them.
-        config.options_mut().optimizer.enable_aggregate_dynamic_filter_pushdown = false;
-        SessionBuilder {
-            engine: engine.clone(),
-            config: config.with_option_extension(RingscanOptions::default()),
-            query_memory_bytes: None,
-            queries_max: usize::MAX,
-            waiting_max: usize::MAX,
-            short_bytes_max: 256 << 20,
-            change_state: Box::new(|state| state),
-            paths: Arc::new(|_| None),
-        }
+        SessionBuilder::new(engine)
+    }
+
+    /// A session with no tables yet.
+    pub(crate) fn on(context: SessionContext, paths: PathTables, host: Arc<Host>) -> Result<Self> {
+        let names = context.copied_config().options().catalog.clone();
+        let tables = Arc::new(Tables::new(paths, &context.state_ref()));
+        let catalog = context.catalog(&names.default_catalog);
+        let catalog = catalog.ok_or_else(|| config_datafusion_err!("a session needs the default catalog"))?;
+        catalog.register_schema(&names.default_schema, tables.clone())?;
+        Ok(Self { context, tables, host, caller: Caller::default() })
+    }
+
+    /// A session that shares this one's limits and queries, and has tables of its own. A server reloads by making one.
+    #[doc(hidden)]
+    pub fn without_tables(&self) -> Result<Self> {
+        let (mut state, catalogs) = (self.context.state(), MemoryCatalogProviderList::new());
+        let name = state.config_options().catalog.default_catalog.clone();
+        catalogs.register_catalog(name, Arc::new(MemoryCatalogProvider::new()));
+        state.register_catalog_list(Arc::new(catalogs));
+        let fresh =
+            Self::on(SessionContext::new_with_state(state), Arc::clone(&self.tables.paths), Arc::clone(&self.host))?;
+        Ok(Self { caller: self.caller.clone(), ..fresh })
+    }
+
+    fn with_caller(&self, caller: Caller) -> Self {
+        Self { caller, ..self.clone() }
     }
 
     /// Gives a table a name, in place of any that had it. Nothing is read until a statement uses it.
@@ -208,10 +119,23 @@ impl Session {
         self.tables.register(name.into(), table);
     }
 
+    /// Gives a query a name, in place of any table or view that had it. Each statement that uses it plans it anew, so it
+    /// sees the columns that new files bring. Only its syntax is checked here.
+    pub fn register_view(&self, name: impl Into<String>, query: &str) -> Result<()> {
+        match <[_; 1]>::try_from(Self::parse(query)?) {
+            Ok([query]) if statement::is_select(&query) => {
+                statement::check_size(&query)?;
+                self.tables.register_view(name.into(), query);
+                Ok(())
+            }
+            _ => plan_err!("a view must be exactly one query"),
+        }
+    }
+
     /// The same session, with its scans in a [group](ringscan::ScanOptions::with_group).
     #[must_use]
     pub fn in_group(&self, name: impl Into<String>, weight: u32) -> Self {
-        Self { group: Some((name.into(), weight)), ..self.clone() }
+        self.with_caller(Caller { group: Some((name.into(), weight)), ..self.caller.clone() })
     }
 
     /// Whether SQL has left this name to the table that was registered under it.
@@ -234,7 +158,47 @@ impl Session {
     /// ```
     #[must_use]
     pub fn restricted(&self) -> Self {
-        Self { is_restricted: true, ..self.clone() }
+        self.with_caller(Caller { is_restricted: true, ..self.caller.clone() })
+    }
+
+    /// The same session, [restricted](Self::restricted), as one tenant sees it. Its scans are in a group of its name.
+    ///
+    /// It cannot see other tables, other tenants' queries, or the rows that its views leave out.
+    ///
+    /// ```
+    /// use futures::TryStreamExt;
+    /// use ringscan_sql::{Session, Tenant};
+    ///
+    /// # #[tokio::main]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../samples/events.arrow");
+    /// let engine = ringscan::Engine::builder().build()?;
+    /// let session = Session::builder(&engine).build()?.isolated();
+    /// session.register("events", engine.table(path));
+    /// session.register_view("german_events", "SELECT * FROM events WHERE country = 'DE'")?;
+    ///
+    /// let acme = session.for_tenant(Tenant::new("acme").with_tables(["german_events"]));
+    /// let countries: Vec<_> = acme.sql("SELECT DISTINCT country FROM german_events").await?.try_collect().await?;
+    /// assert!(countries[0].num_rows() == 1 && acme.sql("SELECT * FROM events").await.is_err());
+    /// # Ok(())
+    /// # }
+    /// ```
+    #[must_use]
+    pub fn for_tenant(&self, tenant: Tenant) -> Self {
+        let own_group = (!tenant.name.is_empty()).then(|| (tenant.name.clone(), tenant.weight));
+        let group = own_group.or_else(|| self.caller.group.clone());
+        self.with_caller(Caller { tenant: Some(Arc::new(tenant)), group, is_restricted: true, ..self.caller.clone() })
+    }
+
+    /// The same session, in which no query can take the others' threads, places or memory.
+    ///
+    /// - Each query runs on threads of its own, ahead of its reader by a batch. Long ones give way to short ones.
+    /// - A query gives up its place while its rows go unread, and may lose it for a time to a tenant that has had less.
+    /// - A query that holds more than the query memory is ended. To see all that it holds, the program's allocator has to
+    ///   be a [`MeteredAllocator`](crate::MeteredAllocator).
+    #[must_use]
+    pub fn isolated(&self) -> Self {
+        self.with_caller(Caller { is_isolated: true, ..self.caller.clone() })
     }
 
     /// The context underneath, for registering functions. Queries run on it directly skip the waiting line.
@@ -247,9 +211,84 @@ impl Session {
     /// Unless the session is [`restricted`](Self::restricted), that may be any statement. `SET` and `CREATE` hold for
     /// all clones, `COPY` writes wherever the process can, and `CREATE TABLE AS` runs outside the line and the group.
     pub async fn sql(&self, sql: &str) -> Result<SendableRecordBatchStream> {
+        Ok(Box::pin(self.sql_with(sql, &QueryOptions::new()).await?))
+    }
+
+    /// The same, with parameters or a time limit. The stream's [handle](QueryStream::handle) tells what the query has used.
+    ///
+    /// ```
+    /// use futures::TryStreamExt;
+    /// use ringscan_sql::datafusion::scalar::ScalarValue;
+    /// use ringscan_sql::{QueryOptions, QueryState, Session};
+    ///
+    /// # #[tokio::main]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../samples/events.arrow");
+    /// let engine = ringscan::Engine::builder().build()?;
+    /// let session = Session::builder(&engine).build()?;
+    /// session.register("events", engine.table(path));
+    ///
+    /// let options = QueryOptions::new().with_timeout(std::time::Duration::from_secs(30));
+    /// let options = options.with_parameters(vec![ScalarValue::from("DE")]);
+    /// let rows = session.sql_with("SELECT max(play_ms) FROM events WHERE country = ?", &options).await?;
+    /// let query = rows.handle();
+    /// rows.try_collect::<Vec<_>>().await?;
+    /// assert!(query.record().state == QueryState::Finished && query.record().read_bytes > 0);
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub async fn sql_with(&self, sql: &str, options: &QueryOptions) -> Result<QueryStream> {
+        let begun = self.begin(sql, options.timeout)?;
+        let planning = async {
+            let Some(values) = &options.parameters else { return self.prepare_text(sql).await?.query().await };
+            begun.note_parameters();
+            self.prepare_text(&text::with_numbered_marks(sql)?).await?.bind(values.clone())?.query().await
+        };
+        let planned = begun.note(begun.handle().attend(planning).await)?;
+        planned.run_as(begun).await
+    }
+
+    async fn prepare_text(&self, sql: &str) -> Result<Prepared> {
         let state = self.context.state();
         let statement = state.sql_to_statement(sql, &state.config_options().sql_parser.dialect);
-        self.prepare(statement.map_err(|error| explain_syntax_error(sql, error))?).await?.query().await?.run().await
+        self.plan(statement.map_err(|error| explain_syntax_error(sql, error))?, false).await
+    }
+
+    /// Starts a query's clock and its record.
+    #[doc(hidden)]
+    pub fn begin(&self, sql: &str, timeout: Option<Duration>) -> Result<Begun> {
+        Begun::new(&self.host, &self.caller, sql, timeout)
+    }
+
+    /// How many of one tenant's queries may wait in line.
+    #[doc(hidden)]
+    pub fn waiting_queries_max(&self) -> usize {
+        self.host.limits.waiting_max
+    }
+
+    /// The tables that have names, as this caller sees them.
+    #[doc(hidden)]
+    pub fn visible_tables(&self) -> Arc<dyn SchemaProvider> {
+        self.tables_for(Explaining::No)
+    }
+
+    /// The columns of one of those. A table's metadata may tell of rows that a tenant cannot see, so a tenant gets none.
+    #[doc(hidden)]
+    pub async fn table_schema(&self, name: &str) -> Result<Option<SchemaRef>> {
+        let table = PLANNING.scope(Planning::default(), self.visible_tables().table(name)).await?;
+        Ok(table.map(|table| match self.caller.visible_tables() {
+            Some(_) => Arc::new(Schema::new(table.schema().fields().clone())),
+            None => table.schema(),
+        }))
+    }
+
+    fn tables_for(&self, explaining: Explaining) -> Arc<dyn SchemaProvider> {
+        match self.caller.visible_tables() {
+            Some(visible) => {
+                Arc::new(Confined { tables: Arc::clone(&self.tables), visible: visible.into(), explaining })
+            }
+            None => self.tables.clone(),
+        }
     }
 
     /// Splits a script into statements for [`prepare`](Self::prepare).
@@ -259,28 +298,41 @@ impl Session {
         Ok(DFParser::parse_sql(script).map_err(|error| explain_syntax_error(script, error))?.into())
     }
 
-    /// Lists the files of the tables that a statement names, and plans it. `SET` and `CREATE` take effect here.
+    /// Lists the files of the tables that a statement names, and plans it. `SET`, `CREATE` and `KILL` take effect here.
     #[doc(hidden)]
     pub async fn prepare(&self, statement: Statement) -> Result<Prepared> {
-        if self.is_restricted && !statement::is_query(&statement) {
+        statement::check_size(&statement)?;
+        let text = statement.to_string().into();
+        Ok(Prepared { text, ..self.plan(statement, false).await? })
+    }
+
+    /// The same, for a query that has [begun](Self::begin). One that `is_described` must not be run, since it may have
+    /// only the recent schemas of tables in object storage.
+    #[doc(hidden)]
+    pub async fn plan(&self, mut statement: Statement, is_described: bool) -> Result<Prepared> {
+        let killed = statement::query_to_kill(&statement).filter(|_| self.caller.has_system_tables());
+        if let Some(id) = killed {
+            if !is_described {
+                self.host.registry.kill(&self.caller, id)?;
+            }
+            statement = Self::parse(&format!("SELECT CAST({id} AS BIGINT) AS killed"))?.swap_remove(0);
+        }
+        let is_restricted = self.caller.is_restricted;
+        if is_restricted && !statement::is_query(&statement) {
             return plan_err!("{ONLY_QUERIES}");
         }
         statement::check_size(&statement)?;
-        let (named, paths) = (Named::default(), if self.is_restricted { Vec::new() } else { quoted_names(&statement) });
-        let planning = async {
-            let logical = self.logical_plan(&self.context.state(), statement).await?;
-            // `SELECT INTO` is written as a query.
-            let queries = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
-            if self.is_restricted && queries.verify_plan(&logical).is_err() {
-                return plan_err!("{ONLY_QUERIES}");
-            }
+        let paths = if is_restricted { Vec::new() } else { quoted_names(&statement) };
+        let planning = Planning { paths, is_described, ..Planning::default() };
+        let named = Arc::clone(&planning.named);
+        let planned = PLANNING.scope(planning, async {
+            let logical = plan_statement(&self.state_for(&statement)?, statement, is_restricted).await?;
             Ok((providers_in(&logical), self.execute(logical).await?))
-        };
-        let (tables, planned) =
-            NAMED.scope(Arc::clone(&named), PATHS.scope(paths, planning)).await.map_err(with_remedy)?;
+        });
+        let (tables, planned) = planned.await.map_err(with_remedy)?;
         let (mut state, logical) = planned.into_parts();
         if let (Some(group), Some(options)) =
-            (&self.group, state.config_mut().options_mut().extensions.get_mut::<RingscanOptions>())
+            (&self.caller.group, state.config_mut().options_mut().extensions.get_mut::<RingscanOptions>())
         {
             (options.group, options.group_weight) = group.clone();
         }
@@ -292,14 +344,50 @@ impl Session {
         let mut listings: Vec<_> = ours.map(|table| table.query_listing(&state)).collect();
         listings.extend(named.lock().values().filter(|_| has_rows).map(|(_, listing)| Arc::clone(listing)));
         Ok(Prepared {
-            state,
+            state: Arc::new(state),
             logical,
+            text: Arc::default(),
             _listings: listings,
             tables,
             input_schemas,
-            gate: Arc::clone(&self.gate),
-            memory_bytes: self.memory_bytes,
+            is_kill: killed.is_some(),
+            host: Arc::clone(&self.host),
+            caller: self.caller.clone(),
         })
+    }
+
+    /// The state that a statement is planned on. Its catalog has only what the caller may see, and has the system tables
+    /// only if the statement names them, so that no list of tables shows them.
+    fn state_for(&self, statement: &Statement) -> Result<SessionState> {
+        let mut state = self.context.state();
+        let tables = state.resolve_table_references(statement)?;
+        let wants_system =
+            self.caller.has_system_tables() && tables.iter().any(|table| table.schema() == Some(system::SCHEMA));
+        let is_confined = self.caller.visible_tables().is_some();
+        if !wants_system && !is_confined {
+            return Ok(state);
+        }
+        let names = state.config_options().catalog.clone();
+        let (catalogs, catalog) = (MemoryCatalogProviderList::new(), MemoryCatalogProvider::new());
+        if wants_system {
+            catalog.register_schema(system::SCHEMA, system::schema(&self.host, &self.tables, &self.caller)?)?;
+        }
+        if is_confined {
+            catalog.register_schema(&names.default_schema, self.tables_for(statement::explaining(statement)))?;
+        } else {
+            let all = state.catalog_list();
+            for (name, other) in
+                all.catalog_names().into_iter().filter_map(|name| Some((name.clone(), all.catalog(&name)?)))
+            {
+                for schema_name in other.schema_names().iter().filter(|_| name == names.default_catalog) {
+                    other.schema(schema_name).map(|schema| catalog.register_schema(schema_name, schema)).transpose()?;
+                }
+                catalogs.register_catalog(name, other);
+            }
+        }
+        catalogs.register_catalog(names.default_catalog, Arc::new(catalog));
+        state.register_catalog_list(Arc::new(catalogs));
+        Ok(state)
     }
 
     /// A `SET` or `RESET` of where or how much to spill makes DataFusion go back to spill folders of its own.
@@ -314,24 +402,6 @@ impl Session {
             *state = SessionStateBuilder::from(state.clone()).with_runtime_env(runtime).build();
         }
         Ok(planned)
-    }
-
-    async fn logical_plan(&self, state: &SessionState, statement: Statement) -> Result<LogicalPlan> {
-        let error = match logical_plan(state, statement.clone()).await {
-            Err(error) if !matches!(error, DataFusionError::External(_)) => error,
-            result => return result,
-        };
-        let mut spellings = Spellings::default();
-        for table in state.resolve_table_references(&statement)? {
-            match self.context.table_provider(table.clone()).await {
-                Ok(provider) => spellings.learn(provider.schema().fields()),
-                Err(_) if error.to_string().contains(&format!("{}' not found", table.table())) => {
-                    return Err(self.tables.with_suggestion(table.table(), error));
-                }
-                Err(_) => {}
-            }
-        }
-        logical_plan(state, spellings.respell(statement).ok_or(error)?).await
     }
 }
 

@@ -48,6 +48,22 @@ pub(crate) fn with_locked_spills(runtime: &RuntimeEnv) -> Result<Arc<RuntimeEnv>
     Ok(Arc::new(RuntimeEnv { disk_manager, ..runtime.clone() }))
 }
 
+/// A manager for one query, which has the session's files and limits, and merges no more than so many spills at once.
+pub(crate) fn merging_at_most(spills_max: usize, session: &Arc<DiskManager>) -> Result<Arc<DiskManager>> {
+    struct SessionFiles(Arc<DiskManager>);
+    impl TempFileFactory for SessionFiles {
+        fn create_temp_file(&self, description: &str) -> Result<Arc<dyn SpillFile>> {
+            self.0.create_tmp_file(description)
+        }
+    }
+    // Zero is no limit.
+    if (1..=spills_max).contains(&session.max_spill_merge_fan_in()) {
+        return Ok(Arc::clone(session));
+    }
+    let manager = DiskManager::builder().with_max_spill_merge_fan_in(spills_max);
+    Ok(Arc::new(manager.with_temp_file_factory(Arc::new(SessionFiles(Arc::clone(session)))).build()?))
+}
+
 struct Spills {
     parent: PathBuf,
     /// The manager that this serves, on which callers set the limit on bytes.

@@ -9,6 +9,8 @@ use datafusion::error::Result;
 use datafusion::sql::parser::{CopyToSource, Statement};
 use datafusion::sql::sqlparser::ast::{self, SetExpr, Visit, Visitor};
 
+use crate::views::Explaining;
+
 /// Parts of DataFusion recurse as deep as a chain of `OR` or `UNION` is long.
 const DEPTH_MAX: usize = 5000;
 const READS_MAX: usize = 4 * DEPTH_MAX;
@@ -22,6 +24,28 @@ pub(crate) fn is_query(statement: &Statement) -> bool {
         }
         _ => false,
     }
+}
+
+pub(crate) fn is_select(statement: &Statement) -> bool {
+    matches!(statement, Statement::Statement(sql) if matches!(**sql, ast::Statement::Query(_)))
+}
+
+/// The id in `KILL QUERY id`.
+pub fn query_to_kill(statement: &Statement) -> Option<u64> {
+    let Statement::Statement(sql) = statement else { return None };
+    match **sql {
+        ast::Statement::Kill { modifier: None | Some(ast::KillType::Query), id } => Some(id),
+        _ => None,
+    }
+}
+
+pub(crate) fn explaining(statement: &Statement) -> Explaining {
+    let is_analyzed = match statement {
+        Statement::Explain(explain) => explain.options.analyze,
+        Statement::Statement(sql) if let ast::Statement::Explain { analyze, .. } = **sql => analyze,
+        _ => return Explaining::No,
+    };
+    if is_analyzed { Explaining::Analyze } else { Explaining::Plan }
 }
 
 pub(crate) fn check_size(statement: &Statement) -> Result<()> {

@@ -85,7 +85,7 @@ impl Stream for PartitionStream {
         }
         let batch = ready!(self.scan.poll_next_unpin(context));
         self.batches_this_turn = batches + 1;
-        if batch.is_none() {
+        if batch.is_none() || batches == 0 {
             self.meter.update(&self.scan.usage());
         }
         let batch = batch.map(|batch| self.finish(batch.map_err(external)?));

@@ -13,7 +13,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan, TableProviderFilterPushDown, T
 use datafusion::physical_plan::ExecutionPlan;
 use parking_lot::Mutex;
 use ringscan::Table;
-use ringscan::internal::{TableListing, distinct_names};
+use ringscan::internal::{TableListing, conflict_of, distinct_names};
 use tokio::sync::OnceCell;
 
 use crate::adapt::sql_field;
@@ -51,6 +51,7 @@ impl RingscanTable {
 
     /// A table for one statement, which reads the returned listing for as long as that is kept.
     pub(crate) async fn for_statement(table: Table) -> Result<(Arc<Self>, QueryListing)> {
+        let table = table.with_deferred_conflicts();
         let listing = table.listing().await.map_err(external)?;
         let (stored, listing) = (Arc::clone(listing.schema()), Arc::new(OnceCell::from(listing)));
         Ok((Arc::new(Self::new(table, stored, Arc::downgrade(&listing))), listing))
@@ -132,6 +133,9 @@ impl TableProvider for RingscanTable {
         let unopened_files = listing.paths().len().saturating_sub(snapshot.paths().len());
         let columns = projection.cloned().unwrap_or_else(|| (0..self.schema.fields().len()).collect());
         let schema = Arc::new(self.schema.project(&columns)?);
+        if let Some(conflict) = schema.fields().iter().find_map(|field| conflict_of(field)) {
+            return Err(external(conflict));
+        }
         // A statement's listing must end with its planning, or a view made from it would go on using it.
         let shared = (self.statement.strong_count() == 0).then_some(shared);
         let source = RingscanSource::new(snapshot, shared, &columns, schema, limit, state.config());

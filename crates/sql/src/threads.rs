@@ -1,5 +1,7 @@
 //! The threads that statements are planned on.
 
+use std::time::Duration;
+
 use futures::FutureExt;
 use tokio::runtime::Handle;
 
@@ -18,4 +20,9 @@ pub async fn on_spare_thread<T: Send + 'static>(work: impl Future<Output = T> + 
 /// Runs `work` on this thread, with enough stack to drop the deepest statement's plans. The thread may be anybody's.
 pub fn with_deep_stack<T>(work: impl FnOnce() -> T) -> T {
     stacker::maybe_grow(STACK_BYTES / 8, STACK_BYTES / 8, work)
+}
+
+/// Waits on a spare thread, since the caller's runtime may have no timer.
+pub(crate) async fn sleep(time: Duration) {
+    let _ = tokio::task::spawn_blocking(move || std::thread::sleep(time)).await;
 }

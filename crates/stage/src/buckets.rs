@@ -1,19 +1,18 @@
-//! Clients for buckets, listings, and reads that are sure to be of one version.
+//! Listings of buckets, and reads that are sure to be of one version.
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::Duration;
-use std::{env, fmt, io};
+use std::{fmt, io};
 
 use futures::{StreamExt, TryStreamExt, stream};
-use object_store::aws::AmazonS3Builder;
-use object_store::azure::MicrosoftAzureBuilder;
-use object_store::gcp::GoogleCloudStorageBuilder;
 use object_store::path::Path;
-use object_store::{GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt, RetryConfig};
+use object_store::{GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt};
 use parking_lot::Mutex;
 use ringscan::internal::Object;
+
+use crate::clients;
+use crate::transport::ODD_MARK;
 
 /// Marks a version that is a time, for stores that have no ETags.
 const TIME: &str = "time ";
@@ -23,22 +22,26 @@ const REQUEST_BYTES_MAX: u64 = 4 << 20;
 const REQUESTS_AT_ONCE: usize = 16;
 
 #[derive(Default)]
-pub(crate) struct Buckets(Mutex<HashMap<String, Arc<dyn ObjectStore>>>);
+pub(crate) struct Buckets {
+    clients: Mutex<HashMap<String, Arc<dyn ObjectStore>>>,
+    /// Held while a client is made, which may run a program for its credentials.
+    connecting: tokio::sync::Mutex<()>,
+}
 
 /// A client's settings may hold secrets.
 impl fmt::Debug for Buckets {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_list().entries(self.0.lock().keys()).finish()
+        f.debug_list().entries(self.clients.lock().keys()).finish()
     }
 }
 
 impl Buckets {
     pub(crate) fn insert(&self, bucket: &str, store: Arc<dyn ObjectStore>) {
-        self.0.lock().insert(bucket.trim_end_matches('/').into(), store);
+        self.clients.lock().insert(bucket.trim_end_matches('/').into(), store);
     }
 
     /// The bucket's URL, its client, and the key.
-    fn find<'a>(&self, url: &'a str) -> io::Result<(&'a str, Arc<dyn ObjectStore>, Path)> {
+    async fn find<'a>(&self, url: &'a str) -> io::Result<(&'a str, Arc<dyn ObjectStore>, Path)> {
         let invalid = |cause: &dyn fmt::Display| io::Error::new(io::ErrorKind::InvalidInput, cause.to_string());
         let (scheme, rest) = url.split_once("://").unwrap_or_default();
         let (name, key) = rest.split_once('/').unwrap_or((rest, ""));
@@ -46,50 +49,41 @@ impl Buckets {
             return Err(invalid(&"the URL names no bucket"));
         }
         let (bucket, key) = (&url[..scheme.len() + 3 + name.len()], Path::parse(key).map_err(|error| invalid(&error))?);
-        if let Some(store) = self.0.lock().get(bucket) {
-            return Ok((bucket, Arc::clone(store), key));
+        let known = || self.clients.lock().get(bucket).cloned();
+        if let Some(store) = known() {
+            return Ok((bucket, store, key));
         }
-        let retry = RetryConfig { max_retries: 5, retry_timeout: Duration::from_secs(30), ..RetryConfig::default() };
-        let store: Arc<dyn ObjectStore> = match scheme {
-            "s3" => {
-                let (builder, endpoint) =
-                    (AmazonS3Builder::from_env(), env::var("AWS_ENDPOINT_URL").or_else(|_| env::var("AWS_ENDPOINT")));
-                // The AWS tools take an endpoint's own scheme as leave to use it.
-                let builder = if endpoint.is_ok_and(|url| url.starts_with("http://")) {
-                    builder.with_allow_http(true)
-                } else {
-                    builder
-                };
-                Arc::new(builder.with_url(bucket).with_retry(retry).build().map_err(failure)?)
-            }
-            "gs" => Arc::new(
-                GoogleCloudStorageBuilder::from_env().with_url(bucket).with_retry(retry).build().map_err(failure)?,
-            ),
-            "az" => {
-                Arc::new(MicrosoftAzureBuilder::from_env().with_url(bucket).with_retry(retry).build().map_err(failure)?)
-            }
-            _ => return Err(invalid(&"only s3://, gs:// and az:// URLs can be read")),
+        let _connecting = self.connecting.lock().await;
+        let store = match known() {
+            Some(store) => store,
+            None => clients::connect(bucket).await?,
         };
         self.insert(bucket, Arc::clone(&store));
         Ok((bucket, store, key))
     }
 
     pub(crate) async fn list(&self, url: &str) -> io::Result<Vec<Object>> {
-        let (bucket, store, key) = self.find(url)?;
+        let (bucket, store, key) = self.find(url).await?;
         let object = |meta: ObjectMeta| Object {
             url: format!("{bucket}/{}", meta.location),
             version: version(&meta),
             bytes: meta.size,
         };
+        let mut refusal = None;
         if !url.ends_with('/') && !key.as_ref().is_empty() {
             match store.head(&key).await {
                 // Some stores show a folder as an empty object.
                 Ok(meta) if meta.size > 0 || meta.location.extension().is_some() => return Ok(vec![object(meta)]),
-                Ok(_) | Err(object_store::Error::NotFound { .. } | object_store::Error::PermissionDenied { .. }) => {}
+                Ok(_) | Err(object_store::Error::NotFound { .. }) => {}
+                // A policy may allow only what is below the prefix, so this counts only if nothing is there.
+                Err(error @ object_store::Error::PermissionDenied { .. }) => refusal = Some(error),
                 Err(error) => return Err(failure(error)),
             }
         }
-        let listed = store.list(Some(&key)).try_collect().await.map_err(failure)?;
+        let listed: Vec<_> = store.list(Some(&key)).try_collect().await.map_err(failure)?;
+        if let Some(refusal) = refusal.filter(|_| listed.is_empty()) {
+            return Err(failure(refusal));
+        }
         Ok(without_folders(listed, &key).map(object).collect())
     }
 
@@ -97,7 +91,7 @@ impl Buckets {
         if range.is_empty() {
             return Ok(Vec::new());
         }
-        let ((_, store, key), len) = (self.find(&object.url)?, range.end - range.start);
+        let ((_, store, key), len) = (self.find(&object.url).await?, range.end - range.start);
         let if_match = (!object.version.starts_with(TIME)).then(|| object.version.clone());
         let changed = || {
             io::Error::new(
@@ -106,6 +100,9 @@ impl Buckets {
             )
         };
         let failed = |error| match error {
+            object_store::Error::NotFound { .. } if object.url.contains(ODD_MARK) => {
+                io::Error::other("its key has an empty part or a control character, and cannot be read; rename it")
+            }
             object_store::Error::Precondition { .. } | object_store::Error::NotFound { .. } => changed(),
             other => failure(other),
         };
@@ -170,13 +167,15 @@ fn version(meta: &ObjectMeta) -> String {
     }
 }
 
-fn failure(error: object_store::Error) -> io::Error {
+pub(crate) fn failure(error: object_store::Error) -> io::Error {
     let is_missing = matches!(error, object_store::Error::NotFound { .. });
     let text = error.to_string();
     let tag = |name: &str| Some(text.split_once(&format!("<{name}>"))?.1.split_once('<')?.0);
     let text = tag("Code")
         .zip(tag("Message"))
         .map_or_else(|| text.clone(), |(code, message)| format!("the store says {code}: {message}"));
+    let is_redirect = text.contains("redirect without LOCATION");
+    let text = if is_redirect { "the bucket is in another region; set AWS_REGION to that".into() } else { text };
     io::Error::new(if is_missing { io::ErrorKind::NotFound } else { io::ErrorKind::Other }, text)
 }
 

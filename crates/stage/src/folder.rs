@@ -13,10 +13,10 @@
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, FileExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use nix::errno::Errno;
 use nix::fcntl::{FallocateFlags, fallocate};
@@ -40,6 +40,8 @@ pub(crate) enum Claim {
     Ready(LocalCopy),
     /// The caller downloads it, and then calls [`Folder::finish`].
     Mine(Part),
+    /// The same, for a part that this process had left.
+    Resumed(Part),
     Theirs {
         last_write: SystemTime,
     },
@@ -52,6 +54,27 @@ pub(crate) enum Claim {
 pub(crate) struct Part {
     pub(crate) file: File,
     path: PathBuf,
+}
+
+/// Tells a part that this process has left from any that was made in its place since.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Stamp {
+    inode: u64,
+    modified: SystemTime,
+}
+
+impl Part {
+    fn stamp(&self) -> io::Result<Stamp> {
+        let metadata = self.file.metadata()?;
+        Ok(Stamp { inode: metadata.ino(), modified: metadata.modified()? })
+    }
+
+    /// Leaves the part for [`Folder::take_up`]. Whoever needs its room may remove it meanwhile.
+    pub(crate) fn leave(&self) -> io::Result<Stamp> {
+        // A time that no write gives it, so that any later write shows.
+        self.file.set_modified(SystemTime::now() - Duration::from_secs(1))?;
+        self.stamp()
+    }
 }
 
 /// The ledger, locked.
@@ -132,6 +155,16 @@ impl Folder {
         })
     }
 
+    /// The part that was [left](Part::leave) with this stamp, if nobody has touched it. The ledger still counts it.
+    pub(crate) fn take_up(&self, object: &Object, stamp: Stamp) -> Option<Part> {
+        let path = self.data_path(object).with_extension("part");
+        let taken = self.locked(|_| {
+            let part = Part { file: File::options().read(true).write(true).open(&path)?, path };
+            Ok((part.file.try_lock().is_ok() && part.stamp()? == stamp).then_some(part))
+        });
+        taken.ok().flatten()
+    }
+
     /// Publishes a part whose ranges are all synced, or removes one that failed.
     pub(crate) fn finish(&self, part: &Part, copied: io::Result<()>) -> io::Result<LocalCopy> {
         let path = part.path.with_extension("data");
@@ -144,10 +177,11 @@ impl Folder {
     }
 
     pub(crate) fn failure(&self, error: &io::Error) -> io::Error {
-        io::Error::other(format!(
-            "the staging folder {} cannot be used: {error}; free some space or change --stage-dir",
-            self.path.display()
-        ))
+        let (folder, remedy) = (self.path.display(), "free some space or change --stage-dir");
+        io::Error::new(
+            io::ErrorKind::StorageFull,
+            format!("the staging folder {folder} cannot be used: {error}; {remedy}"),
+        )
     }
 
     fn locked<T>(&self, work: impl FnOnce(&Ledger) -> io::Result<T>) -> io::Result<T> {
@@ -228,7 +262,9 @@ impl Folder {
 }
 
 fn is_held(path: &Path) -> io::Result<bool> {
-    match File::open(path)?.try_lock() {
+    // NFS gives an exclusive lock only on a file that is open to write. Another user's copy may only be open to read.
+    let file = File::options().read(true).write(true).open(path).or_else(|_| File::open(path))?;
+    match file.try_lock() {
         Ok(()) => Ok(false),
         Err(TryLockError::WouldBlock) => Ok(true),
         Err(TryLockError::Error(error)) => Err(error),
@@ -262,7 +298,7 @@ mod tests {
         let folder = Folder::new(parent.path(), Some(300));
         let held = copy(&folder, "a");
         for (name, age) in [("b", 2), ("c", 1)] {
-            let used = SystemTime::now() - std::time::Duration::from_secs(age);
+            let used = SystemTime::now() - Duration::from_secs(age);
             File::open(copy(&folder, name).path).unwrap().set_modified(used).unwrap();
         }
         File::open(&held.path).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();

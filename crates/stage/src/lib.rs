@@ -1,7 +1,7 @@
 //! Copies objects from S3, Google Cloud Storage and Azure to a local folder, where Ringscan scans them.
 //!
 //! An object is copied when a scan first needs its rows. The folder has a size limit, and any number of
-//! processes may share it. Credentials come from each cloud's usual environment variables.
+//! processes may share it. Credentials come from each cloud's usual environment variables, or from an AWS profile.
 //!
 //! ```
 //! use ringscan::{Engine, ScanOptions};
@@ -20,8 +20,11 @@
 #![forbid(unsafe_code)]
 
 mod buckets;
+mod clients;
 mod download;
 mod folder;
+mod profiles;
+mod transport;
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -69,6 +72,7 @@ impl StageBuilder {
             folder: Folder::new(&self.folder, self.limit_bytes),
             buckets: self.buckets,
             downloads: Mutex::default(),
+            unfinished: Mutex::default(),
             files: Semaphore::new(download::FILES_AT_ONCE),
             ranges: Semaphore::new(download::RANGES_AT_ONCE),
             downloaded_bytes: AtomicU64::new(0),
@@ -91,6 +95,8 @@ struct Copier {
     buckets: Buckets,
     /// Those under way in this process.
     downloads: Mutex<HashMap<Object, Download>>,
+    /// Those that the store has failed, to be taken up where they stopped.
+    unfinished: Mutex<HashMap<Object, download::Unfinished>>,
     files: Semaphore,
     ranges: Semaphore,
     downloaded_bytes: AtomicU64,

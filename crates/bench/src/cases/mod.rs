@@ -11,6 +11,7 @@ mod query_set;
 mod shapes;
 mod skipping;
 mod suite;
+mod tenants;
 mod tpch;
 mod workloads;
 
@@ -93,6 +94,7 @@ fn run_case(bench: &mut Bench<'_>, case: Case) -> Result<()> {
         Case::Batched => shapes::batched(bench),
         Case::Ring => load::ring(bench),
         Case::Latency => load::latency(bench),
+        Case::Tenants => tenants::run(bench),
         Case::Sharing => load::sharing(bench),
         Case::Locks => load::locks(bench),
     }

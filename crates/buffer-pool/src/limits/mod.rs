@@ -32,6 +32,13 @@ fn reserved_bytes_if(is_wanted: bool) -> usize {
     if is_wanted { System::real().uncounted_reserved_bytes(region::mapped_reserved_bytes()) } else { 0 }
 }
 
+/// The memory that this process has touched and not given back, without files and reserved huge pages.
+pub fn anonymous_bytes() -> usize {
+    let status = System::real().text("proc/self/status");
+    let kib = status.lines().find_map(|line| line.strip_prefix("RssAnon:")?.split_whitespace().next()?.parse().ok());
+    kib.unwrap_or(0_usize) * 1024
+}
+
 /// The cores that this process can keep busy, given its affinity and its cgroup's quota.
 pub fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, NonZero::get)

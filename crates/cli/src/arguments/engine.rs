@@ -130,6 +130,9 @@ pub(crate) struct SessionArguments {
     /// Memory for sorts, joins and aggregates, which spill to disk past it where they can [default: two thirds of what --memory leaves]
     #[arg(long, value_name = "SIZE", value_parser = parse_size, help_heading = "Engine")]
     query_memory: Option<usize>,
+    /// The most that they may have spilled to the temporary folder at once [default: 100GiB]
+    #[arg(long, value_name = "SIZE", value_parser = parse_disk_size, help_heading = "Engine")]
+    spill_limit: Option<u64>,
 }
 
 impl SessionArguments {
@@ -156,6 +159,7 @@ impl SessionArguments {
         }
         let builder =
             self.query_memory.into_iter().fold(Session::builder(engine), SessionBuilder::with_query_memory_bytes);
+        let builder = self.spill_limit.into_iter().fold(builder, SessionBuilder::with_spill_bytes_max);
         let builder =
             if self.workers.is_empty() { builder } else { Cluster::new(&self.workers, security)?.attach(builder) };
         let session = change(builder).build()?;

@@ -15,9 +15,10 @@ use ringscan::Source;
 pub(crate) use self::engine::Staging;
 use self::engine::{Casts, EngineArguments, SessionArguments, parse_disk_size};
 use self::network::Credentials;
-pub(crate) use self::network::{ServeArguments, ServiceArguments, WorkerArguments};
+pub(crate) use self::network::{ServeArguments, ServiceArguments, WorkerArguments, parse_duration, read_token};
 pub(crate) use self::output::{Compression, Format, OutputArguments};
 use self::values::parse_rows;
+pub(crate) use self::values::{in_home, parse_cast, parse_sorted_by};
 
 /// Scans Arrow IPC files with io_uring, O_DIRECT and a cache of its own.
 #[derive(Parser)]
@@ -75,7 +76,7 @@ pub(crate) struct SqlArguments {
     #[arg(long, short, conflicts_with = "query", value_hint = ValueHint::FilePath)]
     pub(crate) file: Option<PathBuf>,
     /// Send the statements to a server, such as grpc://127.0.0.1:50051
-    #[arg(long, value_name = "URL", conflicts_with_all = ["tables", "sorted_by", "index_dir", "casts", "workers", "query_memory", "memory", "stats", "stage_dir"])]
+    #[arg(long, value_name = "URL", conflicts_with_all = ["tables", "sorted_by", "index_dir", "casts", "workers", "query_memory", "spill_limit", "memory", "stats", "stage_dir"])]
     pub(crate) connect: Option<String>,
     #[command(flatten)]
     pub(crate) credentials: Credentials,

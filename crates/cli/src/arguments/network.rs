@@ -2,7 +2,7 @@
 
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::num::NonZero;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{env, fs};
 
@@ -19,10 +19,19 @@ pub(crate) struct ServeArguments {
     /// Any address but loopback needs a token
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:50051", value_parser = parse_address)]
     pub(crate) listen: SocketAddr,
+    /// A TOML file of tables, views and tenants. SIGHUP reads it again
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    pub(crate) config: Option<PathBuf>,
+    /// Add a line of JSON to this file for each query. SIGHUP opens it again
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    pub(crate) query_log: Option<PathBuf>,
+    /// Send only types that older JDBC drivers and BI tools can read: Utf8 for string views, and so on
+    #[arg(long)]
+    pub(crate) plain_types: bool,
     /// How many long queries run at once. As many short ones run beside them [default: the number of cores]
     #[arg(long, value_name = "N", help_heading = "Limits")]
     pub(crate) max_queries: Option<NonZero<usize>>,
-    /// How many queries may wait in line before others are refused
+    /// How many of one tenant's queries may wait in line before more are refused
     #[arg(long, value_name = "N", default_value = "64", help_heading = "Limits")]
     pub(crate) max_waiting: usize,
     /// The longest statement
@@ -57,6 +66,9 @@ pub(crate) struct WorkerArguments {
 
 #[derive(Args)]
 pub(crate) struct ServiceArguments {
+    /// Answer the health checks here too, without TLS
+    #[arg(long, value_name = "ADDR", value_parser = parse_address)]
+    pub(crate) health_listen: Option<SocketAddr>,
     /// Speak TLS, with this chain of certificates in PEM
     #[arg(long, value_name = "FILE", requires = "tls_key", help_heading = "Security")]
     tls_cert: Option<PathBuf>,
@@ -70,10 +82,10 @@ pub(crate) struct ServiceArguments {
     pub(crate) prefault: bool,
     /// Write packed copies and indexes in the background, as files arrive
     #[arg(long, help_heading = "Engine")]
-    auto_pack: bool,
+    pub(crate) auto_pack: bool,
     /// The most that those copies may take. The newest files get them [default: 64GiB]
-    #[arg(long, value_name = "SIZE", value_parser = parse_disk_size, requires = "auto_pack", help_heading = "Engine")]
-    pack_limit: Option<u64>,
+    #[arg(long, value_name = "SIZE", value_parser = parse_disk_size, help_heading = "Engine")]
+    pub(crate) pack_limit: Option<u64>,
     #[command(flatten)]
     pub(crate) engine: EngineArguments,
 }
@@ -89,30 +101,32 @@ pub(crate) struct Credentials {
     tls_ca: Option<PathBuf>,
 }
 
-fn read(path: &PathBuf) -> Result<String> {
+fn read(path: &Path) -> Result<String> {
     fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))
+}
+
+fn trimmed(token: &str) -> String {
+    token.trim_start_matches('\u{feff}').trim().into()
+}
+
+pub(crate) fn read_token(path: &Path) -> Result<String> {
+    Ok(trimmed(&read(path)?))
 }
 
 impl Credentials {
     pub(crate) fn security(&self) -> Result<Security> {
-        let token = self
-            .token_file
-            .as_ref()
-            .map(read)
-            .transpose()?
-            .or_else(|| env::var("RINGSCAN_TOKEN").ok().filter(|it| !it.is_empty()));
-        let security = token
-            .into_iter()
-            .fold(Security::new(), |it, token| it.with_token(token.trim_start_matches('\u{feff}').trim()));
-        Ok(self.tls_ca.as_ref().map(read).transpose()?.into_iter().fold(security, Security::with_tls_authority))
+        let token = match &self.token_file {
+            Some(path) => Some(read_token(path)?),
+            None => env::var("RINGSCAN_TOKEN").ok().filter(|token| !token.is_empty()).map(|token| trimmed(&token)),
+        };
+        let security = token.into_iter().fold(Security::new(), Security::with_token);
+        Ok(self.tls_ca.as_deref().map(read).transpose()?.into_iter().fold(security, Security::with_tls_authority))
     }
 }
 
 impl ServiceArguments {
-    /// `None` unless the flags ask for it.
-    pub(crate) fn start_packing(&self, engine: &Engine) -> Result<Option<AutoPack>> {
-        let options = self.pack_limit.into_iter().fold(PackOptions::new(), PackOptions::with_disk_bytes_max);
-        Ok(self.auto_pack.then(|| engine.auto_pack(&options)).transpose()?)
+    pub(crate) fn start_packing(&self, engine: &Engine) -> Result<AutoPack> {
+        Ok(engine.auto_pack(&self.pack_limit.into_iter().fold(PackOptions::new(), PackOptions::with_disk_bytes_max))?)
     }
 
     pub(crate) fn security(&self) -> Result<Security> {
@@ -132,7 +146,7 @@ fn parse_address(text: &str) -> Result<SocketAddr, String> {
     port.ok().or_else(address).ok_or_else(|| "expected HOST:PORT, such as 127.0.0.1:50051".into())
 }
 
-fn parse_duration(text: &str) -> Result<Duration, String> {
+pub(crate) fn parse_duration(text: &str) -> Result<Duration, String> {
     let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
     let unit = [("ms", 0.001), ("", 1.0), ("s", 1.0), ("m", 60.0), ("min", 60.0), ("h", 3600.0)]
         .into_iter()

@@ -14,8 +14,12 @@ pub(super) fn parse_table(text: &str) -> Result<(String, PathBuf), String> {
     let (name, path) =
         text.split_once('=').filter(|(name, path)| !name.is_empty() && !path.is_empty()).ok_or("expected NAME=PATH")?;
     // A shell does not expand a tilde that follows the equals sign.
-    let in_home = path.strip_prefix("~/").and_then(|path| Some(std::env::home_dir()?.join(path)));
-    Ok((name.into(), in_home.unwrap_or_else(|| path.into())))
+    Ok((name.into(), in_home(path)))
+}
+
+/// Expands a leading `~/`.
+pub(crate) fn in_home(path: &str) -> PathBuf {
+    path.strip_prefix("~/").and_then(|path| Some(std::env::home_dir()?.join(path))).unwrap_or_else(|| path.into())
 }
 
 pub(super) fn parse_rows(text: &str) -> Result<(u64, Option<u64>), String> {
@@ -33,7 +37,7 @@ pub(super) fn parse_rows(text: &str) -> Result<(u64, Option<u64>), String> {
     }
 }
 
-pub(super) fn parse_cast(text: &str) -> Result<(String, DataType), String> {
+pub(crate) fn parse_cast(text: &str) -> Result<(String, DataType), String> {
     let (name, data_type) = text.rsplit_once('=').ok_or("expected COLUMN=TYPE")?;
     let plain = [
         "Boolean", "Int8", "Int16", "Int32", "Int64", "UInt8", "UInt16", "UInt32", "UInt64", "Float32", "Float64",
@@ -57,7 +61,7 @@ pub(crate) struct SortedBy {
 }
 
 /// The keys are written as after `ORDER BY`, and keep their case.
-pub(super) fn parse_sorted_by(text: &str) -> Result<SortedBy, String> {
+pub(crate) fn parse_sorted_by(text: &str) -> Result<SortedBy, String> {
     let named = text.split_once('=').filter(|(table, _)| !table.contains('"'));
     let (table, keys) = named.map_or((None, text), |(table, keys)| (Some(table.trim().to_owned()), keys));
     let invalid = || "expected columns as after ORDER BY, such as \"day, time DESC NULLS LAST\"".to_owned();

@@ -152,7 +152,7 @@ fn start_scheduler(settings: &Settings, workers: &Workers) -> io::Result<Schedul
         in_flight_bytes_max: settings.in_flight_bytes_max,
         faults: settings.hooks.faults.clone(),
     };
-    let scheduler = Scheduler::spawn(config, workers.jobs())?;
+    let scheduler = Scheduler::spawn(config, workers.completions())?;
     if let Some(reason) = scheduler.stats().fallback_reason {
         tracing::warn!(%reason, "reading with pread threads");
     }

@@ -200,6 +200,19 @@ impl Cache {
         }
     }
 
+    /// Shows `visit` each chunk's key and size, and whether it is packed.
+    pub(crate) fn for_each_chunk(&self, mut visit: impl FnMut(&Key, usize, bool)) {
+        for shard in &self.shards {
+            for slot in shard.0.lock().values() {
+                if let Slot::Ready(entry) = slot
+                    && let Some(chunk) = entry.chunk()
+                {
+                    visit(&entry.key, entry.bytes, chunk.packed().is_some());
+                }
+            }
+        }
+    }
+
     /// Drops every entry whose key matches. Those who hold one keep it.
     pub(crate) fn purge(&self, matches: impl Fn(&Key) -> bool) {
         let mut policy = self.policy.lock();

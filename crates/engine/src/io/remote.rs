@@ -169,7 +169,7 @@ pub async fn list_objects(store: &dyn Remote, url: &str) -> Result<Vec<Object>> 
 
 /// Finds the version of a listed file that is named by a URL.
 pub(crate) async fn resolve(store: Option<&dyn Remote>, mut listed: Listed) -> Result<Listed> {
-    if let Some(url) = as_url(&listed.path) {
+    if let Some(url) = as_url(&listed.path).filter(|_| listed.object.is_none() || store.is_none()) {
         let object = list(store, url).await?.into_iter().find(|object| object.url == url);
         listed.object =
             Some(object.ok_or_else(|| Error::new(ErrorKind::NotFound, "no such object").in_file(&listed.path))?);

@@ -9,6 +9,7 @@ use ringscan_buffer_pool::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use ringscan_uring_sched::Flow;
 
 use super::telemetry::{self, Instrument};
+use super::turns::Share;
 use super::usage::{Counter, Usage};
 
 /// A scan counts as short, and goes ahead of long ones, until it has asked for this much.
@@ -124,6 +125,11 @@ impl Account {
     pub(crate) fn flow(&self, bytes: u64) -> Flow {
         let short = self.asked_bytes.fetch_add(bytes, Relaxed) < SHORT_BYTES_MAX;
         Flow { group: self.group.id, weight: self.weight, query: self.query, short }
+    }
+
+    /// The decode workers' view of it.
+    pub(crate) fn share(&self) -> Share {
+        Share { group: Some(self.group.id), weight: self.weight }
     }
 
     pub(crate) fn add(&self, counter: Counter, amount: u64) {

@@ -10,6 +10,7 @@ mod pending;
 mod priority;
 pub(crate) mod telemetry;
 mod timer;
+mod turns;
 mod usage;
 mod workers;
 

@@ -44,6 +44,7 @@ pub(crate) use self::copies::find_copies;
 pub(crate) use self::file_set::{BatchLocation, FileSet, TableFile};
 pub(crate) use self::fill::{Prefetching, evict, warm};
 pub use self::options::{Column, ScanOptions};
+pub(crate) use self::plan::estimate_bytes;
 pub use self::predicate::{Predicate, Value};
 pub(crate) use self::projection::Projection;
 pub use self::request::Pushdown;

@@ -59,7 +59,7 @@ impl Pipeline {
 
     fn start_planning(&self) {
         let (queue, request) = (Arc::downgrade(&self.queue), Arc::clone(&self.queue.loader.request));
-        let planning = self.request().scanner.workers().spawn(async move {
+        let planning = self.request().scanner.workers().spawn_for(self.request().account().share(), async move {
             let plan = guarded(plan(&request)).await;
             match (queue.upgrade(), plan) {
                 (Some(queue), Ok(plan)) => run(&queue, plan),

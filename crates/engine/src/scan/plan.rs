@@ -14,7 +14,7 @@ use super::row_counts::count_rows;
 use crate::Result;
 use crate::filter::{Skipping, Verdicts, totals_of};
 use crate::format::ipc::{Coverage, FileColumns};
-use crate::runtime::Counter;
+use crate::runtime::{Counter, Task};
 
 /// A batch is not cut into shards shorter than this.
 const SHARD_ROWS_MIN: u64 = 32 << 10;
@@ -39,7 +39,7 @@ pub(super) async fn plan(request: &Request) -> Result<Plan> {
         Some(batch) => cut_one_batch(request, batch),
         None => cut_files(request).await?,
     };
-    request.account().add(Counter::Morsels, morsels.len() as u64);
+    request.count_morsels(Counter::Morsels, morsels.len() as u64);
     if !request.delivers() {
         morsels = with_whole_windows(&morsels, sizes(request));
     }
@@ -55,6 +55,15 @@ pub(super) async fn plan(request: &Request) -> Result<Plan> {
     }
     note_dictionaries(&mut morsels);
     Ok(Plan { morsels, ranks })
+}
+
+/// About how much the scan would read, now that its zones and indexes have had their say.
+pub(crate) fn estimate_bytes(request: Request) -> Task<u64> {
+    let (scanner, request) = (Arc::clone(&request.scanner), Request { is_estimate: true, ..request });
+    scanner.workers().spawn_for(request.account().share(), async move {
+        let morsels = plan(&request).await?.morsels;
+        Ok(morsels.iter().map(|morsel| morsel.own_bytes + morsel.dictionary_bytes).sum())
+    })
 }
 
 fn has_uncounted_runs(file: &TableFile) -> bool {
@@ -131,7 +140,7 @@ async fn settle_by_zones(morsels: &mut Vec<Morsel>, request: &Request) -> Result
         None => vec![Verdict::AllRows; spans.len()],
     };
     let mut is_kept: Vec<_> = verdicts.iter().map(|&verdict| verdict != Verdict::NoRows).collect();
-    request.account().add(Counter::PrunedMorsels, is_kept.iter().filter(|&&is_kept| !is_kept).count() as u64);
+    request.count_morsels(Counter::PrunedMorsels, is_kept.iter().filter(|&&is_kept| !is_kept).count() as u64);
 
     // A range of rows could end inside a run, and zones know only whole runs.
     let has_all_rows = request.options.row_start == 0 && request.options.row_end.is_none();
@@ -141,7 +150,7 @@ async fn settle_by_zones(morsels: &mut Vec<Morsel>, request: &Request) -> Result
         let (totals, is_totalled) = totals_of(&passing_spans, wanted, schema, &indexes).await?;
         for (at, is_totalled) in passing.into_iter().zip(is_totalled) {
             is_kept[at] = !is_totalled;
-            request.account().add(Counter::TotalledMorsels, is_totalled.into());
+            request.count_morsels(Counter::TotalledMorsels, is_totalled.into());
         }
         *request.totals.lock() = totals;
     }
@@ -160,7 +169,7 @@ async fn prune(morsels: &mut Vec<Morsel>, skipping: &Skipping, request: &Request
     let mut apply = |verdicts: &Verdicts, counter| {
         let before = morsels.len();
         morsels.retain(|morsel| verdicts.keeps(morsel.number));
-        request.account().add(counter, (before - morsels.len()) as u64);
+        request.count_morsels(counter, (before - morsels.len()) as u64);
     };
     apply(&fixed, Counter::PrunedMorsels);
     let dynamic = skipping.pruning.judge_again().unwrap_or_default();

@@ -15,7 +15,7 @@ use super::scanner::Scanner;
 use super::sorted::SortCheck;
 use crate::cache::CacheHint;
 use crate::filter::{ExactFilter, Indexes, ScanFilter, Skipping};
-use crate::runtime::Account;
+use crate::runtime::{Account, Counter};
 use crate::store::{Caching, Requester};
 use crate::types::null_rows_max;
 use crate::{Error, Result};
@@ -67,6 +67,8 @@ pub(crate) struct Request {
     /// Those of the rows that planning left out, until a consumer takes them.
     pub(super) totals: Mutex<Vec<Totals>>,
     pub(super) sort_check: Option<SortCheck>,
+    /// Set if the scan is only planned, to learn its size.
+    pub(super) is_estimate: bool,
 }
 
 impl Request {
@@ -138,6 +140,7 @@ impl Request {
             wanted_totals: pushdown.totals,
             totals: Mutex::default(),
             sort_check: (options.ordered && !keys.is_empty()).then(|| SortCheck::new(keys)),
+            is_estimate: false,
         })
     }
 
@@ -153,6 +156,12 @@ impl Request {
 
     pub(super) fn account(&self) -> &Arc<Account> {
         &self.requester.account
+    }
+
+    pub(super) fn count_morsels(&self, counter: Counter, morsels: u64) {
+        if !self.is_estimate {
+            self.account().add(counter, morsels);
+        }
     }
 
     pub(super) fn delivers(&self) -> bool {

@@ -74,7 +74,8 @@ impl Loader for MorselLoader {
             self.promote(&urgency);
         }
         let load = run(queue, slot, Arc::clone(&self.request), morsel.clone(), Arc::clone(&urgency));
-        RunningLoad { urgency, _task: self.request.scanner.workers().spawn(load.instrument(trace)) }
+        let (workers, share) = (self.request.scanner.workers(), self.request.account().share());
+        RunningLoad { urgency, _task: workers.spawn_for(share, load.instrument(trace)) }
     }
 
     fn want(&self, load: &RunningLoad) {

@@ -138,6 +138,15 @@ impl ChunkStore {
         }
     }
 
+    /// Shows `visit` the file, the field and the size of each cached chunk, and whether it is packed.
+    pub(crate) fn for_each_chunk(&self, mut visit: impl FnMut(Identity, u32, usize, bool)) {
+        self.cache.for_each_chunk(|key, bytes, is_packed| {
+            if let Part::Window { field, .. } | Part::Run { field, .. } | Part::Unit { field, .. } = key.part {
+                visit(key.file, field, bytes, is_packed);
+            }
+        });
+    }
+
     /// Drops all that is cached of these files. Those who hold a chunk keep it.
     pub(crate) fn evict_files(&self, files: &HashSet<Identity>) {
         self.cache.purge(|key| files.contains(&key.file));

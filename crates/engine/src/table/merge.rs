@@ -26,6 +26,18 @@ pub(super) struct Shape {
     /// The schema came from an earlier snapshot, so nobody has asked for casts to it.
     pub(super) is_inferred: bool,
     pub(super) column_types: Vec<(String, DataType)>,
+    /// A column whose types conflict is marked, and is no error yet. See [`conflict_of`].
+    pub(super) defers_conflicts: bool,
+    /// A table with no files has no columns, and is no error.
+    pub(super) may_be_empty: bool,
+}
+
+/// The key in a field's metadata under which a deferred conflict is described.
+const CONFLICT: &str = "ringscan.conflict";
+
+/// Why a column of a table [with deferred conflicts](super::Table::with_deferred_conflicts) cannot be read.
+pub fn conflict_of(field: &Field) -> Option<Error> {
+    field.metadata().get(CONFLICT).map(|message| Error::new(ErrorKind::Schema, message).in_column(field.name()))
 }
 
 fn fields_of(file: &File) -> &Fields {
@@ -44,7 +56,10 @@ impl Shape {
         let (mut placed, mut partitions) = (Vec::with_capacity(files.len()), partitions.iter());
         for files in alike {
             let stored: HashMap<_, _> = names(fields_of(&files[0])).zip(0..).collect();
-            let columns: Arc<[_]> = names(schema.fields()).map(|name| stored.get(&name).copied()).collect();
+            let columns = names(schema.fields()).zip(schema.fields());
+            let columns: Arc<[_]> = columns
+                .map(|(name, field)| stored.get(&name).copied().filter(|_| conflict_of(field).is_none()))
+                .collect();
             for (field, at) in schema.fields().iter().zip(columns.iter()) {
                 let stored = at.map(|at: usize| &*fields_of(&files[0])[at]);
                 self.check_cast(stored, field)
@@ -67,9 +82,11 @@ impl Shape {
     }
 
     fn infer(&self, alike: &[&[File]], partitions: &[Partitions]) -> Result<Schema> {
-        let first = alike
-            .first()
-            .ok_or_else(|| Error::new(ErrorKind::NotFound, "the table has no files, and no schema was given"))?;
+        let Some(first) = alike.first() else {
+            let error = || Error::new(ErrorKind::NotFound, "the table has no files, and no schema was given");
+            return if self.may_be_empty { Ok(Schema::empty()) } else { Err(error()) };
+        };
+        let mut conflicts = HashMap::default();
         // Each column, how many groups of files have it, and every type that it has.
         let mut columns: Vec<(FieldRef, usize, Vec<Sighting<'_>>)> = Vec::new();
         let mut places = HashMap::default();
@@ -83,6 +100,10 @@ impl Shape {
                 let data_type = match widen(merged.data_type(), field.data_type()) {
                     Some(data_type) => data_type,
                     None if self.is_cast(field.name()) => merged.data_type().clone(),
+                    None if self.defers_conflicts => {
+                        conflicts.entry(at).or_insert_with(|| conflict(field, &file.0.path, types));
+                        merged.data_type().clone()
+                    }
                     None => return Err(conflict(field, &file.0.path, types)),
                 };
                 let nullable = merged.is_nullable()
@@ -96,6 +117,10 @@ impl Shape {
                 }
                 *count += 1;
             }
+        }
+        for (at, error) in conflicts {
+            let mark = [(CONFLICT.to_owned(), error.message().to_owned())];
+            columns[at].0 = Arc::new(Field::clone(&columns[at].0).with_nullable(true).with_metadata(mark.into()));
         }
         let everywhere = |(field, count, _): (FieldRef, _, _)| {
             if count == alike.len() { field } else { Arc::new(Field::clone(&field).with_nullable(true)) }

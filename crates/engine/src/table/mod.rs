@@ -15,8 +15,9 @@ mod statistics;
 
 pub use self::layout::{ColumnLayout, FileLayout, Layout};
 pub use self::listing::TableListing;
+pub use self::merge::conflict_of;
 pub use self::named::Table;
 pub(crate) use self::seen_files::SeenFilesByPath;
 pub use self::snapshot::Snapshot;
 pub use self::sort_key::SortKey;
-pub use self::source::Source;
+pub use self::source::{ObjectVersion, Source};

@@ -17,7 +17,7 @@ use super::snapshot::Snapshot;
 use super::sort_key::SortKey;
 use super::source::Source;
 use crate::Result;
-use crate::io::Listed;
+use crate::io::{Listed, as_url};
 use crate::runtime::{Pending, telemetry};
 use crate::scan::{FileSet, Scanner};
 
@@ -125,6 +125,29 @@ impl Table {
         self.with_schema(schema)
     }
 
+    /// Lets files disagree on a column's type. Whoever scans the table must first ask
+    /// [`conflict_of`](crate::internal::conflict_of) about each column, since such a one would read as null.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_deferred_conflicts(mut self) -> Self {
+        self.shape.defers_conflicts = true;
+        self
+    }
+
+    /// Lets a folder that has no files yet be a table of no columns.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_empty_allowed(mut self) -> Self {
+        self.shape.may_be_empty = true;
+        self
+    }
+
+    /// Whether the files are listed by asking an object store.
+    #[doc(hidden)]
+    pub fn is_in_object_storage(&self) -> bool {
+        self.source().path().and_then(as_url).is_some()
+    }
+
     /// Where the files are.
     pub fn source(&self) -> Source {
         self.source.lock().clone()
@@ -173,7 +196,7 @@ impl Table {
     }
 
     pub(super) async fn list(&self, source: Source) -> Result<Vec<Listed>> {
-        let listed = open::list(&self.scanner, source, self.shape.schema.is_some()).await;
+        let listed = open::list(&self.scanner, source, self.shape.schema.is_some() || self.shape.may_be_empty).await;
         if listed.is_err() {
             self.seen_files.update(&self.scanner, &[], &HashSet::default()).await?;
         }
@@ -196,7 +219,8 @@ impl Table {
         let metadata = open::metadata(&self.scanner, &files).await?;
         self.memo.lock().note_stored_keys(&metadata, &partitions);
         let (schema, files) = self.shape.merge(files.into_iter().zip(metadata).collect(), &partitions)?;
-        let sort_order = self.sort_order.iter().map(|key| key.resolve(&schema)).collect::<Result<_>>()?;
+        let keys = self.sort_order.iter().filter(|_| !files.is_empty() || !schema.fields().is_empty());
+        let sort_order = keys.map(|key| key.resolve(&schema)).collect::<Result<_>>()?;
         Ok(Snapshot::new(&self.scanner, FileSet { schema, files, sort_order, index_dir: self.index_dir.clone() }))
     }
 }

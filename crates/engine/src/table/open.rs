@@ -1,13 +1,13 @@
 //! From a source to open files with their metadata.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-use super::source::{Source, SourceKind};
+use super::source::{ObjectVersion, Source, SourceKind};
 use crate::format::ipc::FileMetadata;
-use crate::io::{Listed, OpenFile, Partitions, RemoteFile, as_url, list_files, list_path, list_url, resolve};
+use crate::io::{Listed, Object, OpenFile, Partitions, RemoteFile, as_url, list_files, list_path, list_url, resolve};
 use crate::runtime::Account;
 use crate::scan::Scanner;
 use crate::{ErrorKind, Result};
@@ -32,10 +32,16 @@ pub(super) async fn list(scanner: &Scanner, source: Source, may_be_empty: bool) 
             .cloned()
             .map(|(path, partitions)| Listed { path, partitions, discovered: false, object: None })
             .collect(),
+        SourceKind::Versioned(files) => files.iter().cloned().map(with_version).collect(),
     };
     let resolving: Vec<_> =
         listed.into_iter().map(|listed| resolve(scanner.store.io.remote.as_deref(), listed)).collect();
     stream::iter(resolving).buffered(RESOLVING_FILES_MAX).try_collect().await
+}
+
+fn with_version((path, partitions, version): (PathBuf, Partitions, Option<ObjectVersion>)) -> Listed {
+    let object = as_url(&path).zip(version).map(|(url, (version, bytes))| Object { url: url.into(), version, bytes });
+    Listed { path, partitions, discovered: false, object }
 }
 
 pub(super) async fn open(scanner: &Scanner, listed: Vec<Listed>) -> Result<Vec<Opened>> {

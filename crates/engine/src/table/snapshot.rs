@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use arrow_schema::{Field, Schema, SchemaRef, SortOptions};
 
+use super::source::ObjectVersion;
 use crate::io::Partitions;
 use crate::runtime::Pending;
 use crate::scan::{
@@ -79,6 +80,13 @@ impl Snapshot {
         Scan::new(Request::with_pushdown(&self.scanner, &self.file_set, options, Purpose::Deliver, pushdown)?)
     }
 
+    /// About how much [`scan_through`](Self::scan_through) would read, without the rows that zones rule out.
+    #[doc(hidden)]
+    pub fn bytes_to_read(&self, options: &ScanOptions, pushdown: Pushdown) -> Result<Pending<u64>> {
+        let request = Request::with_pushdown(&self.scanner, &self.file_set, options, Purpose::Deliver, pushdown)?;
+        Ok(Pending(scan::estimate_bytes(request)))
+    }
+
     /// Reads what a scan with these options would read into the cache, as far as the budget goes. The options' group
     /// and timeout apply.
     ///
@@ -105,6 +113,16 @@ impl Snapshot {
     #[doc(hidden)]
     pub fn listing(&self) -> Vec<(PathBuf, Partitions)> {
         self.files().iter().map(|file| (file.open.path.clone(), file.partitions.clone())).collect()
+    }
+
+    /// The version of each file that is an object, so that another process need not ask the store for it.
+    #[doc(hidden)]
+    pub fn object_versions(&self) -> Vec<Option<ObjectVersion>> {
+        let version = |file: &TableFile| {
+            let object = &file.open.remote.as_ref()?.object;
+            Some((object.version.clone(), object.bytes))
+        };
+        self.files().iter().map(version).collect()
     }
 
     /// A mark for each file's version, which is the same on every host that has a faithful copy.

@@ -22,7 +22,12 @@ pub(super) enum SourceKind {
     Files(Arc<[PathBuf]>),
     /// Files with the Hive values that another listing found for them.
     Partitioned(Arc<[(PathBuf, Partitions)]>),
+    /// The same, with the versions that it found for those that are objects.
+    Versioned(Arc<[(PathBuf, Partitions, Option<ObjectVersion>)]>),
 }
+
+/// An object's ETag and its size.
+pub type ObjectVersion = (String, u64);
 
 impl Source {
     /// Exactly these files, in this order.
@@ -40,6 +45,14 @@ impl Source {
     pub fn listed(files: Vec<(PathBuf, Partitions)>) -> Self {
         Self(SourceKind::Partitioned(files.into()))
     }
+
+    /// The same, with their [`object_versions`](crate::Snapshot::object_versions), as far as those go.
+    #[doc(hidden)]
+    pub fn listed_with_versions(files: Vec<(PathBuf, Partitions)>, versions: Vec<Option<ObjectVersion>>) -> Self {
+        let mut versions = versions.into_iter();
+        let files = files.into_iter().map(|(path, partitions)| (path, partitions, versions.next().flatten()));
+        Self(SourceKind::Versioned(files.collect()))
+    }
 }
 
 impl<P: AsRef<Path>> From<P> for Source {
@@ -54,6 +67,7 @@ impl fmt::Display for Source {
             SourceKind::Path(path) => path.display().fmt(f),
             SourceKind::Files(paths) => write!(f, "a list of {} files", paths.len()),
             SourceKind::Partitioned(files) => write!(f, "a list of {} files", files.len()),
+            SourceKind::Versioned(files) => write!(f, "a list of {} files", files.len()),
         }
     }
 }

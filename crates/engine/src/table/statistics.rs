@@ -1,5 +1,6 @@
-//! What a query planner can learn of a snapshot's columns from the headers alone.
+//! What can be learnt of a snapshot's columns without reading them.
 
+use foldhash::HashMap;
 use ringscan_ipc_reader::Segment;
 
 use super::snapshot::Snapshot;
@@ -25,6 +26,26 @@ impl Snapshot {
             file.metadata.ipc.segments().iter().map(segment_bytes).fold(0, u64::saturating_add)
         };
         self.files().iter().map(file_bytes).fold(0, u64::saturating_add)
+    }
+
+    /// The plain bytes and the packed bytes that the cache holds of each column.
+    #[doc(hidden)]
+    pub fn cached_bytes(&self) -> Vec<(u64, u64)> {
+        let mut by_field = HashMap::<_, (u64, u64)>::default();
+        self.scanner().store.for_each_chunk(|file, field, bytes, is_packed| {
+            let (plain, packed) = by_field.entry((file, field)).or_default();
+            *(if is_packed { packed } else { plain }) += bytes as u64;
+        });
+        let mut totals = vec![(0, 0); self.schema().fields().len()];
+        for file in self.files() {
+            for (total, at) in totals.iter_mut().zip(file.columns.iter()) {
+                let Some(column) = at.and_then(|at| file.metadata.ipc.schema().column(&[at])) else { continue };
+                for (plain, packed) in column.ids().filter_map(|field| by_field.remove(&(file.open.identity, field))) {
+                    *total = (total.0 + plain, total.1 + packed);
+                }
+            }
+        }
+        totals
     }
 
     /// The nulls in a column, by position, if the headers tell.

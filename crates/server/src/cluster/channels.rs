@@ -9,6 +9,7 @@ use datafusion::error::DataFusionError;
 use datafusion_distributed::grpc::{BoxCloneSyncChannel, create_worker_client};
 use datafusion_distributed::{ChannelResolver, GetWorkerInfoRequest, WorkerChannel};
 use parking_lot::Mutex;
+use tokio::runtime::{Builder, Runtime};
 use tonic::body::Body;
 use tonic::codegen::http::header::AUTHORIZATION;
 use tonic::codegen::http::{HeaderValue, Request};
@@ -28,10 +29,38 @@ const SILENT_PAUSE: Duration = Duration::from_secs(20);
 pub(super) struct Channels {
     security: Security,
     token: Option<HeaderValue>,
-    /// Each connects again by itself after a failure.
-    open: Arc<Mutex<HashMap<Url, Channel>>>,
+    open: Arc<Mutex<Open>>,
     /// When each worker last let a check time out.
     silent: Arc<Mutex<HashMap<Url, Instant>>>,
+}
+
+#[derive(Debug, Default)]
+struct Open {
+    /// Each connects again by itself after a failure.
+    channels: HashMap<Url, Channel>,
+    /// Connections outlive the query that opened them and its threads, and no busy query may keep them from their pings.
+    runtime: Option<Runtime>,
+}
+
+impl Open {
+    fn channel(&mut self, url: &Url, security: &Security) -> Result<Channel, DataFusionError> {
+        if !self.channels.contains_key(url) {
+            let endpoint = security.endpoint(url.as_str()).map_err(|error| DataFusionError::External(error.into()))?;
+            let start = || Builder::new_multi_thread().thread_name("ringscan-links").enable_all().build();
+            let runtime = self.runtime.take().map_or_else(start, Ok)?;
+            let _entered = self.runtime.insert(runtime).enter();
+            self.channels.insert(url.clone(), endpoint.connect_lazy());
+        }
+        Ok(self.channels[url].clone())
+    }
+}
+
+impl Drop for Open {
+    fn drop(&mut self) {
+        if let Some(runtime) = self.runtime.take() {
+            runtime.shutdown_background();
+        }
+    }
 }
 
 impl Channels {
@@ -69,14 +98,8 @@ impl Channels {
 #[async_trait]
 impl ChannelResolver for Channels {
     async fn get_worker_client_for_url(&self, url: &Url) -> Result<Box<dyn WorkerChannel>, DataFusionError> {
-        let mut open = self.open.lock();
-        if !open.contains_key(url) {
-            let endpoint =
-                self.security.endpoint(url.as_str()).map_err(|error| DataFusionError::External(error.into()))?;
-            open.insert(url.clone(), endpoint.connect_lazy());
-        }
-        let token = self.token.clone();
-        let channel = open[url].clone().map_request(move |mut request: Request<Body>| {
+        let (channel, token) = (self.open.lock().channel(url, &self.security)?, self.token.clone());
+        let channel = channel.map_request(move |mut request: Request<Body>| {
             request.headers_mut().extend(token.clone().map(|token| (AUTHORIZATION, token)));
             request
         });

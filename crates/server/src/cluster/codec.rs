@@ -1,4 +1,4 @@
-//! A scan as bytes in a plan.
+//! A scan, or the top of a view, as bytes in a plan.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -17,7 +17,7 @@ use datafusion_proto::physical_plan::{
 use datafusion_proto::protobuf::PhysicalExprNode;
 use prost::Message;
 use ringscan::internal::as_url;
-use ringscan_sql::{ComputedParts, ScanNode, ScanParts};
+use ringscan_sql::{ComputedParts, ScanNode, ScanParts, ViewExec};
 
 use super::Worker;
 
@@ -39,6 +39,9 @@ struct Wire {
     filters: Vec<PhysicalExprNode>,
     #[prost(message, optional, tag = "5")]
     computed: Option<ComputedWire>,
+    /// Set, with nothing else, if the node is no scan but the top of this view.
+    #[prost(string, optional, tag = "6")]
+    view: Option<String>,
 }
 
 #[derive(Message)]
@@ -75,6 +78,10 @@ impl PhysicalExtensionCodec for Codec {
         bytes: &mut Vec<u8>,
         converter: &dyn PhysicalProtoConverterExtension,
     ) -> Result<()> {
+        if let Some(top) = node.downcast_ref::<ViewExec>() {
+            bytes.extend(Wire { view: Some(top.view().into()), ..Wire::default() }.encode_to_vec());
+            return Ok(());
+        }
         let Some(scan) = ScanNode::of(node.as_ref()) else {
             return not_impl_err!("{} cannot be sent to a worker", node.name());
         };
@@ -90,6 +97,7 @@ impl PhysicalExtensionCodec for Codec {
             // A filter that cannot travel only means that less is skipped.
             filters: filters.iter().filter_map(|filter| converter.physical_expr_to_proto(filter, self).ok()).collect(),
             computed: None,
+            view: None,
         };
         if let Some(ComputedParts { filters, aggregate }) = computed {
             let encode =
@@ -108,12 +116,15 @@ impl PhysicalExtensionCodec for Codec {
     fn try_decode(
         &self,
         bytes: &[u8],
-        _: &[Arc<dyn ExecutionPlan>],
+        inputs: &[Arc<dyn ExecutionPlan>],
         context: &TaskContext,
         converter: &dyn PhysicalProtoConverterExtension,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let malformed = || exec_datafusion_err!("this is not a scan that this worker knows");
         let (worker, wire) = self.0.as_ref().zip(Wire::decode(bytes).ok()).ok_or_else(malformed)?;
+        if let (Some(view), [input]) = (&wire.view, inputs) {
+            return Ok(ViewExec::above(Arc::clone(input), view));
+        }
         let schemas = wire.schemas.iter().map(|bytes| decode_schema(bytes)).collect::<Result<Vec<_>>>()?;
         let [stored, scanned, output @ ..] = &schemas[..] else { return Err(malformed()) };
         let context = PhysicalPlanDecodeContext::new(context, self);

@@ -11,17 +11,18 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::catalog::Session;
-use datafusion::common::{exec_datafusion_err, exec_err, plan_err};
+use datafusion::common::plan_err;
 use datafusion::config::ConfigOptions;
 use datafusion::error::DataFusionError;
 use datafusion::execution::context::QueryPlanner;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::ExecutionPlan;
-use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
-use datafusion_distributed::{DistributedConfig, DistributedExt, SessionStateBuilderExt};
+use datafusion_distributed::{
+    DistributedConfig, DistributedExt, DistributedLeafExec, NetworkBoundaryExt, SessionStateBuilderExt,
+};
 use futures::future::join_all;
 use parking_lot::Mutex;
-use ringscan_sql::{Distributed, RingscanOptions, SessionBuilder};
+use ringscan_sql::{Distributed, Planner, RingscanOptions, SessionBuilder, WorkerLost};
 use url::Url;
 
 use self::channels::Channels;
@@ -33,8 +34,8 @@ use crate::{Error, Result, Security};
 /// The workers that a session's queries are spread over.
 ///
 /// Each file belongs to one worker, by rendezvous hashing of its path, so it stays in that worker's cache.
-/// Every query first asks which workers are up, and shares the files among those. A worker that dies during a
-/// query fails that query. The session reads the files' metadata itself, so it needs the same paths.
+/// Every query first asks which workers are up, and shares the files among those. If a worker dies before a
+/// query has given a row, the query is run again on the others. After that, it fails. The session reads the files' metadata itself, so it needs the same paths.
 ///
 /// ```
 /// use futures::TryStreamExt;
@@ -93,6 +94,10 @@ impl Cluster {
                 explain,
                 adapt: large_lists::as_lists,
                 send_batch_rows,
+                is_remote: |node| node.is_network_boundary() || node.is::<DistributedLeafExec>(),
+                whole_scan: |node| {
+                    node.downcast_ref::<DistributedLeafExec>().map_or(node, |leaf| leaf.original().as_ref())
+                },
             }))
         });
         session.with_state(move |state| {
@@ -126,12 +131,14 @@ fn send_batch_rows(options: &mut ConfigOptions, rows: usize) {
 /// A status that has passed through another worker is only text by now.
 fn explain(error: DataFusionError) -> DataFusionError {
     let text = error.to_string();
-    match text.split_once("code: '").and_then(|(_, status)| status.split('"').nth(1)) {
-        Some(cause) => exec_datafusion_err!(
-            "a worker stopped answering during the query; run it again, and it will use the others ({cause})"
-        ),
-        None => error,
-    }
+    let message = match text.split_once("code: '").and_then(|(_, status)| status.split('"').nth(1)) {
+        Some(cause) => format!("a worker stopped answering during the query ({cause})"),
+        None if text.contains("timed-out while waiting for the plan") => {
+            "a worker has forgotten a stage of the query, which did not start within ten minutes".into()
+        }
+        None => return error,
+    };
+    DataFusionError::External(Box::new(WorkerLost(message)))
 }
 
 #[async_trait]
@@ -155,11 +162,12 @@ impl QueryPlanner for Members {
         }
         if let Some(Err(cause)) = answers.first().filter(|_| alive.is_empty()) {
             self.channels.end_pauses();
-            return exec_err!("no worker answers; {} says: {cause}", self.workers[0]);
+            let message = format!("no worker answers; {} says: {cause}", self.workers[0]);
+            return Err(DataFusionError::External(Box::new(WorkerLost(message))));
         }
         // A plan with one task would not leave this process.
         *self.alive.lock() = if alive.len() == 1 { [&alive[..], &alive].concat() } else { alive };
-        let plan = DefaultPhysicalPlanner::default().create_physical_plan(logical, session).await?;
+        let plan = Planner.create_physical_plan(logical, session).await?;
         orders::restate(limits::protect(plan)?)
     }
 }

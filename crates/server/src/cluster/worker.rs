@@ -10,15 +10,19 @@ use datafusion::error::DataFusionError;
 use datafusion::execution::object_store::{DefaultObjectStoreRegistry, ObjectStoreRegistry, ObjectStoreUrl};
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::physical_plan::ExecutionPlan;
-use datafusion_distributed::{DistributedExt, WorkerQueryContext};
+use datafusion_distributed::{
+    DistributedExt, WorkerPlanRewriteEvent, WorkerPlanRewriteEventResponse, WorkerQueryContext,
+};
 use ringscan::Engine;
 use ringscan::internal::as_url;
-use ringscan_sql::{RingscanOptions, ScanParts, Session, SessionBuilder};
+use ringscan_sql::{RingscanOptions, ScanParts, Session, SessionBuilder, guard_task};
 use tokio::runtime::{Handle, RuntimeFlavor};
 use tonic::service::Routes;
 
 use super::channels::{Channels, VERSION};
 use super::codec::Codec;
+use crate::listener::{Rights, check_open_address};
+use crate::security::is_same_token;
 use crate::{Error, Listener, Result, Security};
 
 /// Runs parts of the queries of any [`Cluster`](crate::Cluster) that has its URL and its token.
@@ -55,6 +59,9 @@ impl Worker {
 
     /// Takes the port. Any address but loopback needs a token, which is also what it shows to other workers.
     pub async fn bind(mut self, address: SocketAddr, security: &Security) -> Result<Listener> {
+        if security.token.is_none() {
+            check_open_address(address)?;
+        }
         if self.roots.is_empty() {
             return Err(Error::invalid("a worker needs at least one root to read under; give --root"));
         }
@@ -67,7 +74,8 @@ impl Worker {
             .query_memory_bytes
             .into_iter()
             .fold(Session::builder(&self.engine), SessionBuilder::with_query_memory_bytes);
-        let local = session.build().map_err(invalid)?.context().state();
+        let session = session.build().map_err(invalid)?.isolated();
+        let local = session.context().state();
         // A plan may name DataFusion's own readers and writers of files. They must find no file system.
         let stores = DefaultObjectStoreRegistry::new();
         stores.deregister_store(ObjectStoreUrl::local_filesystem().as_ref()).map_err(invalid)?;
@@ -84,7 +92,13 @@ impl Worker {
             if batch_size.get() < execution.batch_size.get() {
                 options.execution.batch_size = batch_size;
             }
+            let session = session.clone();
+            let guard = move |task: WorkerPlanRewriteEvent<'_>| {
+                guard_task(task.plan, session.begin("a stage of a query", None)?)
+                    .map(WorkerPlanRewriteEventResponse::new)
+            };
             let builder = builder
+                .with_distributed_worker_plan_rewrite_handler(guard)
                 .with_scalar_functions(local.scalar_functions().values().cloned().collect())
                 .with_aggregate_functions(local.aggregate_functions().values().cloned().collect())
                 .with_distributed_user_codec(Codec(Some(Arc::clone(&this))))
@@ -97,10 +111,15 @@ impl Worker {
         };
         let worker = datafusion_distributed::Worker::from_session_builder(state).with_version(VERSION);
         let service = worker.with_runtime_env(runtime.build_arc().map_err(invalid)?).into_worker_server();
-        Listener::bind(Routes::new(service), address, security).await
+        let token = security.token.clone();
+        let admit = move |given: Option<&[u8]>, _: &mut _| match &token {
+            Some(token) if !is_same_token(token, given) => Rights::None,
+            _ => Rights::All,
+        };
+        Listener::bind(Routes::new(service), address, security, Arc::new(admit)).await
     }
 
-    /// Plans are decoded with no way to wait, so this blocks while the files are opened.
+    /// Plans are decoded with no way to wait, so this blocks while the paths are checked. The files are opened later.
     pub(super) fn assemble(&self, mut parts: ScanParts) -> Result<Arc<dyn ExecutionPlan>, DataFusionError> {
         let assemble = || {
             for (path, _) in &mut parts.plain.files {

@@ -1,13 +1,47 @@
 //! The values that a client binds to a statement. They travel in its handle, so they are checked at each use.
 
+use std::collections::HashMap;
+
 use arrow::array::RecordBatch;
+use arrow::datatypes::{DataType, Field, Schema};
 use arrow::ipc::root_as_message;
 use arrow_flight::FlightData;
 use arrow_flight::decode::FlightRecordBatchStream;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{plan_datafusion_err, plan_err};
 use datafusion::error::Result;
+use datafusion::logical_expr::{Cast, Expr, LogicalPlan, TryCast};
 use datafusion::scalar::ScalarValue;
 use futures::{TryStreamExt, stream};
+
+use super::types::Types;
+
+/// The parameters of a statement, in order. JDBC makes its vectors from these, so each needs a type, and a plain one.
+pub(super) fn schema(plan: &LogicalPlan) -> Result<Schema> {
+    let mut hints = HashMap::new();
+    plan.apply_with_subqueries(|node| {
+        node.apply_expressions(|expression| {
+            if let (LogicalPlan::Limit(_), Expr::Placeholder(parameter)) = (node, expression) {
+                hints.insert(parameter.id.clone(), DataType::Int64);
+            }
+            expression.apply(|part| {
+                if let Expr::Cast(Cast { expr, field }) | Expr::TryCast(TryCast { expr, field }) = part
+                    && let Expr::Placeholder(parameter) = &**expr
+                {
+                    hints.entry(parameter.id.clone()).or_insert_with(|| field.data_type().clone());
+                }
+                Ok(TreeNodeRecursion::Continue)
+            })
+        })
+    })?;
+    let mut parameters: Vec<_> = plan.get_parameter_types()?.into_iter().collect();
+    parameters.sort_by(|(one, _), (other, _)| (one.len(), one).cmp(&(other.len(), other)));
+    let fields = parameters.into_iter().map(|(name, inferred)| {
+        let data_type = inferred.filter(|inferred| !inferred.is_null()).or_else(|| hints.remove(&name));
+        Field::new(name, data_type.unwrap_or(DataType::Utf8), true)
+    });
+    Ok(Schema::clone(&Types::Plain.as_sent(Schema::new(Vec::from_iter(fields)).into())))
+}
 
 /// The one row that the messages hold. It is empty if they have no columns.
 pub(super) async fn values(messages: Vec<FlightData>) -> Result<Vec<ScalarValue>> {

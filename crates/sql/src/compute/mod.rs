@@ -19,6 +19,7 @@ use ringscan_kernels::{Aggregation, Predicate};
 pub(crate) use self::aggregates::{CallKind, ScanAggregate};
 pub(crate) use self::predicates::predicate_of;
 pub(crate) use self::stream::AggregateStream;
+pub(crate) use self::values::keeps_values;
 use crate::scan_filter::Filter;
 
 /// What a scan works out. The expressions refer to the scanned columns.

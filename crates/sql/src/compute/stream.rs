@@ -115,6 +115,7 @@ impl Stream for AggregateStream {
     type Item = Result<RecordBatch>;
 
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        self.meter.update(&self.scan.usage());
         let states = ready!(self.poll_states(context));
         if states.is_err() {
             self.aggregator = None;

@@ -19,7 +19,7 @@ pub(super) fn column_of(expr: &Filter, schema: &Schema) -> Option<usize> {
 }
 
 /// Whether a cast never fails, and leaves each value the same number or the same text.
-pub(super) fn keeps_values(from: &DataType, to: &DataType) -> bool {
+pub(crate) fn keeps_values(from: &DataType, to: &DataType) -> bool {
     use DataType::*;
     // Casting to a dictionary could run out of keys.
     if matches!(to, Dictionary(keys, _) if keys.primitive_width() < Some(4)) {

@@ -11,6 +11,7 @@ use datafusion::functions_aggregate::average::Avg;
 use datafusion::functions_aggregate::count::Count;
 use datafusion::functions_aggregate::min_max::{Max, Min};
 use datafusion::functions_aggregate::sum::Sum;
+use datafusion::physical_expr::ScalarFunctionExpr;
 use datafusion::physical_expr::aggregate::{AggregateExprBuilder, AggregateFunctionExpr};
 use datafusion::physical_expr::expressions::{CastExpr, lit};
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
@@ -26,6 +27,7 @@ use crate::RingscanOptions;
 use crate::compute::{CallKind, ScanAggregate};
 use crate::scan_filter::Filter;
 use crate::source::RingscanSource;
+use crate::views::ViewExec;
 
 pub(super) fn into_scans(plan: Plan, config: &ConfigOptions) -> Result<Plan> {
     if !RingscanOptions::of(config).compute_in_scan {
@@ -116,6 +118,14 @@ fn scan_for(partial: &AggregateExec) -> Option<Plan> {
             let below = expressions.iter().map(|expr| projection.projection_expr().unproject_expr(expr).ok());
             expressions = below.collect::<Option<_>>()?;
             input = projection.input();
+        } else if input.is::<ViewExec>() {
+            // The kernels work only on the rows that pass, but may try a function on any time that is near those.
+            let calls_function =
+                |expr: &Filter| expr.exists(|part| Ok(part.is::<ScalarFunctionExpr>())).unwrap_or(true);
+            if expressions.iter().any(calls_function) {
+                return None;
+            }
+            input = input.children().first()?;
         } else {
             // A small scan has one partition, whose batches are dealt out to several.
             let dealer = input.downcast_ref::<RepartitionExec>()?;

@@ -38,8 +38,11 @@ struct Unopened(Mutex<Vec<Option<Partition>>>);
 impl DataSource for RingscanSource {
     /// Without shared state each partition reads a fixed part, so that a process may run only some of them.
     fn open(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        if let Some(opening) = &self.opening {
+            return Ok(opening.then(self, move |opened| opened.open(partition, context)));
+        }
         let scan = self.scan(&context, Some(partition))?.into_stream();
-        self.wrap((scan, Arc::new(Meter::new(&self.metrics))), partition, &context)
+        self.wrap((scan, Arc::new(Meter::new(&self.metrics, &context))), partition, &context)
     }
 
     fn create_sibling_state(&self, config: &ConfigOptions) -> Option<Arc<dyn Any + Send + Sync>> {
@@ -47,6 +50,9 @@ impl DataSource for RingscanSource {
     }
 
     fn open_with_args(&self, args: OpenArgs) -> Result<SendableRecordBatchStream> {
+        if let Some(opening) = &self.opening {
+            return Ok(opening.then(self, move |opened| opened.open_with_args(args)));
+        }
         let Some(unopened) = args.sibling_state.as_deref().and_then(<dyn Any + Send + Sync>::downcast_ref::<Unopened>)
         else {
             return self.open(args.partition, args.context);
@@ -54,7 +60,7 @@ impl DataSource for RingscanSource {
         let mut unopened = unopened.0.lock();
         // A partition that is opened a second time means that the plan is being run again.
         if unopened.get(args.partition).is_none_or(Option::is_none) {
-            let (scan, meter) = (self.scan(&args.context, None)?, Arc::new(Meter::new(&self.metrics)));
+            let (scan, meter) = (self.scan(&args.context, None)?, Arc::new(Meter::new(&self.metrics, &args.context)));
             *unopened = scan
                 .into_partitions(self.partitions)
                 .into_iter()

@@ -1,6 +1,8 @@
 //! The leaf of a physical plan: one engine scan, shared by all partitions.
 
 mod data_source;
+mod errors;
+mod opening;
 mod travel;
 
 use std::collections::HashMap;
@@ -29,6 +31,8 @@ use ringscan::{Column, Scan, ScanOptions, ScanStream, Snapshot};
 use ringscan_kernels::{Aggregator, Predicate};
 use tracing::Span;
 
+pub(crate) use self::errors::{after_travel, for_travel};
+use self::opening::Opening;
 pub use self::travel::{ComputedParts, Distributed, PlainParts, ScanNode, ScanParts};
 use crate::compute::{AggregateStream, Computed, ScanAggregate, predicate_of, types_of};
 use crate::meter::Meter;
@@ -43,6 +47,8 @@ const SMALL_BYTES: u64 = 1 << 20;
 #[derive(Clone)]
 pub(crate) struct RingscanSource {
     snapshot: Snapshot,
+    /// Set on a worker, whose snapshot has no files until the scan is first polled.
+    opening: Option<Opening>,
     /// Keeps the listing findable by the query's other scans of this table.
     _shared: Option<QueryListing>,
     columns: Vec<Column>,
@@ -108,6 +114,7 @@ impl RingscanSource {
             home: None,
             opened: Arc::default(),
             snapshot,
+            opening: None,
             _shared: shared,
             columns: columns.iter().map(|&at| at.into()).collect(),
             scanned,
@@ -197,12 +204,24 @@ impl RingscanSource {
         plan.downcast_ref::<DataSourceExec>()?.data_source().downcast_ref()
     }
 
-    /// Every scan in a plan.
-    pub(crate) fn all_in(plan: &dyn ExecutionPlan) -> Vec<&Self> {
-        Self::of(plan)
-            .into_iter()
-            .chain(plan.children().into_iter().flat_map(|child| Self::all_in(child.as_ref())))
-            .collect()
+    /// Every scan in a plan. One that has been shared out among workers counts once.
+    pub(crate) fn all_in<'a>(plan: &'a dyn ExecutionPlan, distributed: Option<&Distributed>) -> Vec<&'a Self> {
+        let plan = distributed.map_or(plan, |distributed| (distributed.whole_scan)(plan));
+        let below = plan.children().into_iter().flat_map(|child| Self::all_in(child.as_ref(), distributed));
+        Self::of(plan).into_iter().chain(below).collect()
+    }
+
+    /// About how much will be read, without what zones and indexes rule out.
+    pub(crate) async fn bytes_to_read(&self, config: &SessionConfig) -> u64 {
+        if self.filters.is_empty() && self.computed.aggregate.is_none() {
+            return self.bytes;
+        }
+        let estimate = async {
+            let pushdown = self.pushdown(&RingscanOptions::of(config.options()), false).ok()?;
+            self.snapshot.bytes_to_read(&self.options(config), pushdown).ok()?.await.ok()
+        };
+        // Whatever is wrong will fail the scan itself.
+        estimate.await.map_or(self.bytes, |bytes| bytes.min(self.bytes))
     }
 
     /// The mean size of a row, if the rows have been counted.
@@ -211,7 +230,7 @@ impl RingscanSource {
     }
 
     fn rows(&self) -> Option<u64> {
-        Some(self.snapshot.num_rows()?.min(self.limit.unwrap_or(u64::MAX)))
+        Some(self.snapshot.num_rows().filter(|_| self.opening.is_none())?.min(self.limit.unwrap_or(u64::MAX)))
     }
 
     fn schema(&self) -> &SchemaRef {
@@ -232,34 +251,41 @@ impl RingscanSource {
             .map_or_else(|| Ok(Arc::clone(expr)), |projector| projector.projection().unproject_expr(expr))
     }
 
-    /// A scan for all partitions to share, or for one alone.
-    fn scan(&self, context: &Arc<TaskContext>, shard: Option<usize>) -> Result<Scan> {
-        let (config, _entered) = (context.session_config(), self.span.enter());
-        let ours = RingscanOptions::of(config.options());
+    fn options(&self, config: &SessionConfig) -> ScanOptions {
         let options = ScanOptions::new()
             .with_columns(self.columns.iter().cloned())
             .with_ordered(self.bytes < SMALL_BYTES || !self.ordering.is_empty())
-            .with_batch_rows_max(config.batch_size())
-            // Every operator of one execution is given the same context.
-            .with_query_id(Arc::as_ptr(context).addr() as u64);
+            .with_batch_rows_max(config.batch_size());
         let options = if let Some(limit) = self.limit { options.with_rows(..limit) } else { options };
-        let options =
-            ours.apply(shard.into_iter().fold(options, |options, shard| options.with_shard(shard, self.partitions)));
+        RingscanOptions::of(config.options()).apply(options)
+    }
 
-        // When a plan runs again, as a recursive query's does, a dynamic filter may still hold the last run's bound.
-        let is_first_run = self.opened.fetch_add(shard.map_or(self.partitions, |_| 1), Relaxed) < self.partitions;
+    fn pushdown(&self, ours: &RingscanOptions, may_be_dynamic: bool) -> Result<Pushdown> {
         let sorted_by =
             self.sorted_by.as_ref().and_then(|(column, descending)| Some((self.position(column)?, *descending)));
-        let takes_dynamic = is_first_run && (self.is_checked || sorted_by.is_some());
+        let takes_dynamic = may_be_dynamic && (self.is_checked || sorted_by.is_some());
         let filters = self.filters.iter().filter(|filter| takes_dynamic || !is_dynamic(filter));
-        let skipping = ExpressionFilter::new(filters, &self.scanned, sorted_by, self.is_checked, &ours)?;
-        let pushdown = Pushdown {
+        let skipping = ExpressionFilter::new(filters, &self.scanned, sorted_by, self.is_checked, ours)?;
+        Ok(Pushdown {
             skipping: skipping.map(|filter| Arc::new(filter) as _),
             predicate: self.computed.predicate(&self.scanned)?,
             output_columns: Some(self.output_columns()),
             totals: self.computed.aggregation(&self.scanned)?.and_then(|aggregation| aggregation.totalled_columns()),
             uses_zones: ours.zone_maps,
-        };
+        })
+    }
+
+    /// A scan for all partitions to share, or for one alone.
+    fn scan(&self, context: &Arc<TaskContext>, shard: Option<usize>) -> Result<Scan> {
+        let (config, _entered) = (context.session_config(), self.span.enter());
+        // Every operator of one execution is given the same context.
+        let mut options = self.options(config).with_query_id(Arc::as_ptr(context).addr() as u64);
+        if let Some(shard) = shard {
+            options = options.with_shard(shard, self.partitions);
+        }
+        // When a plan runs again, as a recursive query's does, a dynamic filter may still hold the last run's bound.
+        let is_first_run = self.opened.fetch_add(shard.map_or(self.partitions, |_| 1), Relaxed) < self.partitions;
+        let pushdown = self.pushdown(&RingscanOptions::of(config.options()), is_first_run)?;
         self.snapshot.scan_through(&options, pushdown).map_err(external)
     }
 

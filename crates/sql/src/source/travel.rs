@@ -12,10 +12,11 @@ use datafusion::error::{DataFusionError, Result};
 use datafusion::physical_expr::projection::ProjectionExprs;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::prelude::SessionConfig;
+use ringscan::internal::ObjectVersion;
 use ringscan::{Column, Engine, SortKey, Source};
 use serde::{Deserialize, Serialize};
 
-use super::RingscanSource;
+use super::{Opening, RingscanSource};
 use crate::compute::{CallKind, Computed, ScanAggregate};
 use crate::external;
 use crate::scan_filter::Filter;
@@ -29,6 +30,10 @@ pub struct Distributed {
     pub adapt: fn(&str, Provider) -> Result<Provider>,
     /// Has a query's workers make batches of at most this many rows.
     pub send_batch_rows: fn(&mut ConfigOptions, usize),
+    /// Whether a node stands for work that other processes do.
+    pub is_remote: fn(&dyn ExecutionPlan) -> bool,
+    /// The scan that a node has shared out among workers, or else the node itself.
+    pub whole_scan: fn(&dyn ExecutionPlan) -> &dyn ExecutionPlan,
 }
 
 type Provider = Arc<dyn datafusion::catalog::TableProvider>;
@@ -72,6 +77,8 @@ pub struct PlainParts {
     /// Each with its folders.
     pub files: Vec<(PathBuf, Folders)>,
     versions: Vec<(u64, i64)>,
+    #[serde(default)]
+    objects: Vec<Option<ObjectVersion>>,
     is_checked: bool,
     #[serde(default)]
     cuts_dictionaries: bool,
@@ -135,6 +142,7 @@ impl<'a> ScanNode<'a> {
         let (files, versions) = (snapshot.listing(), snapshot.versions());
         let calls = computed.aggregate.iter().flat_map(|aggregate| &aggregate.calls).map(|call| call.kind).collect();
         let plain = PlainParts {
+            objects: snapshot.object_versions(),
             calls,
             files,
             versions,
@@ -167,10 +175,11 @@ impl ComputedParts {
 }
 
 impl ScanParts {
-    /// Opens the files on `engine`.
+    /// A scan on `engine`, which opens its files when it is first polled.
     pub async fn assemble(self, engine: &Engine, index_dir: Option<&Path>) -> Result<Arc<dyn ExecutionPlan>> {
         let Self { plain, stored, scanned, projection, filters, computed } = self;
         let PlainParts {
+            objects,
             calls,
             files,
             versions,
@@ -188,10 +197,12 @@ impl ScanParts {
             if *descending { SortKey::descending(name) } else { SortKey::ascending(name) }
                 .with_nulls_first(*nulls_first)
         });
-        let table = engine.table(Source::listed(files)).with_schema(stored).with_sort_order(keys);
-        let snapshot =
-            index_dir.into_iter().fold(table, ringscan::Table::with_index_dir).snapshot().await.map_err(external)?;
-        snapshot.check_versions(&versions).map_err(external)?;
+        let table_of = |files| {
+            let table = engine.table(files).with_schema(Arc::clone(&stored)).with_sort_order(keys.clone());
+            index_dir.into_iter().fold(table, ringscan::Table::with_index_dir)
+        };
+        let snapshot = table_of(Source::listed(Vec::new())).snapshot().await.map_err(external)?;
+        let opening = Some(Opening::new(table_of(Source::listed_with_versions(files, objects)), versions));
         let projector = projection
             .map(|(exprs, output)| exprs.make_projector_with_schema_metadata(&scanned, &output))
             .transpose()?;
@@ -201,6 +212,7 @@ impl ScanParts {
         let blank = RingscanSource::new(snapshot, None, &[], scanned, limit, &SessionConfig::new());
         let (ordering, partitions) = (ordering.collect(), partitions.clamp(1, 1 << 16));
         Ok(DataSourceExec::from_data_source(RingscanSource {
+            opening,
             columns,
             projector,
             filters,

@@ -13,7 +13,6 @@ use super::options::PackOptions;
 use super::round::{Candidate, Memo, Packer, StopOnDrop, setup_failed, warn};
 use crate::Result;
 use crate::api::Engine;
-use crate::io::as_url;
 use crate::runtime::Workers;
 use crate::size::Size;
 use crate::table::Table;
@@ -104,7 +103,7 @@ fn run(packer: &Packer, arrivals: &Receiver<Watched>) {
         }
         let began = Instant::now();
         let files = tables.iter_mut().flat_map(|table| table.files(packer)).collect();
-        let has_objects = tables.iter().any(|watched| watched.table.source().path().and_then(as_url).is_some());
+        let has_objects = tables.iter().any(|watched| watched.table.is_in_object_storage());
         rest = (began.elapsed() * REST_RATIO).max(if has_objects { OBJECT_STORE_REST_MIN } else { REST_MIN });
 
         let (report, _) = packer.pack_all(files, &memo);

@@ -36,7 +36,7 @@ pub fn split_statements(script: &str) -> Result<Vec<String>> {
 }
 
 /// A client's statement, with each `?` as `$1`, `$2` and so on.
-pub(crate) fn from_client(sql: &str) -> Result<String> {
+pub fn from_client(sql: &str) -> Result<String> {
     let sql = sql.trim_start_matches('\u{feff}');
     let tokens = tokens(sql)?;
     let is_flat = |token: &Token| {
@@ -45,9 +45,18 @@ pub(crate) fn from_client(sql: &str) -> Result<String> {
     if tokens.iter().filter(|it| !is_flat(&it.token)).count() > NESTING_TOKENS_MAX {
         return plan_err!("the statement has more than {NESTING_TOKENS_MAX} words and operators");
     }
+    Ok(number_marks(sql, &tokens))
+}
+
+/// The same, with no limit on its size.
+pub(crate) fn with_numbered_marks(sql: &str) -> Result<String> {
+    Ok(number_marks(sql, &tokens(sql)?))
+}
+
+fn number_marks(sql: &str, tokens: &[TokenWithSpan]) -> String {
     let is_mark = |token: &Token| *token == Token::Question || matches!(token, Token::Placeholder(mark) if mark == "?");
-    let pieces = split(sql, &tokens, is_mark).into_iter().enumerate();
-    Ok(pieces.map(|(at, piece)| if at == 0 { piece.into() } else { format!("${at}{piece}") }).collect())
+    let pieces = split(sql, tokens, is_mark).into_iter().enumerate();
+    pieces.map(|(at, piece)| if at == 0 { piece.into() } else { format!("${at}{piece}") }).collect()
 }
 
 #[cfg(test)]

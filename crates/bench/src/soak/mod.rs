@@ -3,6 +3,8 @@
 //! The pool is too small for the data, so the cache packs. Half the queries also have packed copies, which are being
 //! written, damaged and deleted all the while.
 
+mod server;
+
 use std::fs;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
@@ -54,6 +56,9 @@ pub(crate) struct Settings {
     /// Read with pread threads
     #[arg(long)]
     pread: bool,
+    /// Soak `ringscan serve` instead, with tenants, runaway queries, paused clients and reloads
+    #[arg(long)]
+    server: bool,
 }
 
 /// A query, and DataFusion's own reader's answer to it.
@@ -73,6 +78,9 @@ struct Outcomes {
 }
 
 pub(crate) fn run(settings: &Settings) -> Result<()> {
+    if settings.server {
+        return server::run(settings);
+    }
     let (runtime, reads) = (Runtime::new()?, AtomicU64::new(0));
     let faults = move |_| match events::noise(reads.fetch_add(1, Relaxed), 0) % 20_000 {
         0 => Some(Fault::Errno(libc::EIO)),

@@ -1,0 +1,91 @@
+//! Checkpoints in the filter of a nested-loop join, which tries every pair of rows without reading or giving a batch.
+
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::{FieldRef, Schema};
+use datafusion::common::internal_datafusion_err;
+use datafusion::error::Result;
+use datafusion::logical_expr::ColumnarValue;
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_plan::joins::utils::JoinFilter;
+use datafusion::physical_plan::joins::{NestedLoopJoinExec, NestedLoopJoinExecBuilder};
+
+use super::Plan;
+use super::pace::{FIRST_ROWS, in_slices};
+use crate::running::Tracked;
+
+/// Any other node stays as it is.
+pub(super) fn guard(node: Plan, query: &Arc<Tracked>) -> Result<Plan> {
+    let Some((join, filter)) = node.downcast_ref::<NestedLoopJoinExec>().and_then(|join| Some((join, join.filter()?)))
+    else {
+        return Ok(node);
+    };
+    let sliced = Arc::new(Sliced::new(filter.expression(), query));
+    let filter = JoinFilter::new(sliced, filter.column_indices().to_vec(), Arc::clone(filter.schema()));
+    Ok(Arc::new(NestedLoopJoinExecBuilder::from(join).with_filter(Some(filter)).build()?))
+}
+
+#[derive(Debug)]
+struct Sliced {
+    inner: Arc<dyn PhysicalExpr>,
+    query: Arc<Tracked>,
+    allowed_rows: AtomicUsize,
+}
+
+impl Sliced {
+    fn new(inner: &Arc<dyn PhysicalExpr>, query: &Arc<Tracked>) -> Self {
+        Self { inner: Arc::clone(inner), query: Arc::clone(query), allowed_rows: FIRST_ROWS.into() }
+    }
+}
+
+impl PhysicalExpr for Sliced {
+    fn return_field(&self, schema: &Schema) -> Result<FieldRef> {
+        self.inner.return_field(schema)
+    }
+
+    fn evaluate(&self, batch: &RecordBatch) -> Result<ColumnarValue> {
+        let mut allowed_rows = self.allowed_rows.load(Relaxed);
+        let passed = in_slices(&self.query, batch.num_rows(), &mut allowed_rows, |rows| {
+            self.inner.evaluate(&batch.slice(rows.start, rows.len()))?.into_array(rows.len())
+        });
+        self.allowed_rows.store(allowed_rows, Relaxed);
+        passed.map(ColumnarValue::Array)
+    }
+
+    fn children(&self) -> Vec<&Arc<dyn PhysicalExpr>> {
+        vec![&self.inner]
+    }
+
+    fn with_new_children(self: Arc<Self>, children: Vec<Arc<dyn PhysicalExpr>>) -> Result<Arc<dyn PhysicalExpr>> {
+        let inner = children.first().ok_or_else(|| internal_datafusion_err!("a join's filter is missing"))?;
+        Ok(Arc::new(Self::new(inner, &self.query)))
+    }
+
+    fn fmt_sql(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.inner.fmt_sql(f)
+    }
+}
+
+impl fmt::Display for Sliced {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.inner.fmt(f)
+    }
+}
+
+impl PartialEq for Sliced {
+    fn eq(&self, other: &Self) -> bool {
+        self.inner.eq(&other.inner)
+    }
+}
+
+impl Eq for Sliced {}
+
+impl Hash for Sliced {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.inner.hash(state);
+    }
+}

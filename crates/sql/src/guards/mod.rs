@@ -1,0 +1,109 @@
+//! Checkpoints in a plan, at which its query can be stopped or held, and finds out that it has too much memory.
+//!
+//! DataFusion yields only where it reads, and works on a whole batch at once however much that costs. So:
+//!
+//! | Module | Guards against |
+//! | --- | --- |
+//! | `operator` | A loop between two operators |
+//! | `pace` | Expressions, joins and `unnest` that cost much time or memory for each row |
+//! | `join_filter` | A nested-loop join that no pair of rows passes |
+//! | `functions` | One call that makes a huge value, or takes minutes |
+//! | `windows` | An aggregate that gives each row of a window a huge value, or takes long over each |
+
+mod functions;
+mod join_filter;
+mod operator;
+mod pace;
+mod windows;
+
+use std::sync::Arc;
+
+use datafusion::common::tree_node::{Transformed, TreeNodeRecursion};
+use datafusion::error::Result;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
+use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_plan::aggregates::AggregateExec;
+use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
+use datafusion::physical_plan::filter::FilterExec;
+use datafusion::physical_plan::joins::HashJoinExec;
+use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::unnest::UnnestExec;
+use datafusion::physical_plan::windows::BoundedWindowAggExec;
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
+
+pub(crate) use self::functions::bound_functions;
+use self::operator::Guarded;
+use self::pace::Paces;
+pub(crate) use self::windows::guard_windows;
+use crate::running::{Begun, Tracked};
+use crate::source::Distributed;
+
+type Plan = Arc<dyn ExecutionPlan>;
+
+/// The same plan, with checkpoints in all of it that runs in this process. It shows as it did in `EXPLAIN ANALYZE`.
+pub(crate) fn guard(plan: Plan, query: &Arc<Tracked>, distributed: Option<&Distributed>) -> Result<Plan> {
+    guard_node(plan, None, query, distributed)
+}
+
+/// Guards a worker's part of a query. That is stopped when the plan is dropped.
+pub fn guard_task(plan: Plan, begun: Begun) -> Result<Plan> {
+    let query = begun.handle().0;
+    let plan = guard(plan, &query, None)?;
+    Ok(Arc::new(Guarded { _begun: Some(Arc::new(begun)), ..Guarded::new(plan, &query) }))
+}
+
+/// `output_paces` is set if the node above takes this one's batches in slices.
+fn guard_node(
+    node: Plan,
+    output_paces: Option<Paces>,
+    query: &Arc<Tracked>,
+    distributed: Option<&Distributed>,
+) -> Result<Plan> {
+    if distributed.is_some_and(|distributed| (distributed.is_remote)(node.as_ref())) {
+        return Ok(node);
+    }
+    let paced =
+        paced_input(&node)?.map(|at| (at, pace::paces(node.children()[at].output_partitioning().partition_count())));
+    let children = node.children().into_iter().enumerate().map(|(at, child)| {
+        let paces = paced.as_ref().filter(|(paced, _)| *paced == at).map(|(_, paces)| Arc::clone(paces));
+        guard_node(Arc::clone(child), paces, query, distributed)
+    });
+    let children = children.collect::<Result<_>>()?;
+    let node = join_filter::guard(replace_children_if_necessary(node, children)?, query)?;
+    Ok(Arc::new(Guarded { input_paces: paced.map(|(_, paces)| paces), output_paces, ..Guarded::new(node, query) }))
+}
+
+/// The input for whose rows the node may do any amount of work as they arrive.
+fn paced_input(node: &Plan) -> Result<Option<usize>> {
+    if node.is::<HashJoinExec>() {
+        return Ok(Some(1));
+    }
+    let is_top_k = node.is::<SortExec>() && node.fetch().is_some();
+    let mut computes = node.is::<UnnestExec>() || node.is::<BoundedWindowAggExec>();
+    if node.is::<ProjectionExec>() || node.is::<FilterExec>() || node.is::<AggregateExec>() || is_top_k {
+        node.apply_expressions(&mut |expression| {
+            computes |= !expression.is::<Column>() && expression.expression_id().is_none();
+            Ok(TreeNodeRecursion::Continue)
+        })?;
+    }
+    Ok(computes.then_some(0))
+}
+
+/// A checkpoint among the rules of the optimizer.
+#[derive(Debug)]
+pub(crate) struct PlanningCheckpoint;
+
+impl OptimizerRule for PlanningCheckpoint {
+    fn name(&self) -> &str {
+        "checkpoint"
+    }
+
+    fn rewrite(&self, plan: LogicalPlan, _: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
+        if let Some(query) = Tracked::current() {
+            query.check()?;
+        }
+        Ok(Transformed::no(plan))
+    }
+}

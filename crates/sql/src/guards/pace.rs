@@ -1,0 +1,150 @@
+//! Gives costly work its rows in slices that each take about ten milliseconds.
+//!
+//! The first slice is small, and the next grows or shrinks by the time that the last one took. Cheap work has whole batches after a
+//! few slices. Little memory can be filled in that time, so this also bounds work that multiplies its input.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::{Duration, Instant};
+
+use arrow::array::{ArrayRef, RecordBatch, UInt64Array};
+use arrow::compute::{concat, take};
+use datafusion::error::Result;
+use parking_lot::Mutex;
+
+use crate::adapt::compact;
+use crate::running::Tracked;
+
+const SLICE_TIME: Duration = Duration::from_millis(10);
+pub(super) const FIRST_ROWS: usize = 16;
+const GROWTH_MAX: usize = 8;
+
+/// The size of the next slice, after `rows` of the `allowed` ones took `time`.
+fn next_rows(allowed: usize, rows: usize, time: Duration) -> usize {
+    let in_time = (rows as f64 * SLICE_TIME.as_secs_f64() / time.as_secs_f64().max(1e-9)) as usize;
+    if time > SLICE_TIME { in_time.max(1) } else { in_time.min(rows.saturating_mul(GROWTH_MAX)).max(allowed) }
+}
+
+/// Works out a column of `rows` a slice at a time, with a checkpoint before each. `allowed` is kept up to date.
+pub(super) fn in_slices(
+    query: &Tracked,
+    rows: usize,
+    allowed: &mut usize,
+    evaluate: impl Fn(Range<usize>) -> Result<ArrayRef>,
+) -> Result<ArrayRef> {
+    let (mut parts, mut start) = (Vec::new(), 0);
+    while start < rows || parts.is_empty() {
+        query.checkpoint()?;
+        let (end, began) = (rows.min(start.saturating_add(*allowed)), Instant::now());
+        parts.push(evaluate(start..end)?);
+        *allowed = next_rows(*allowed, end - start, began.elapsed());
+        start = end;
+    }
+    // A lone part is not copied.
+    Ok(concat(&Vec::from_iter(parts.iter().map(AsRef::as_ref)))?)
+}
+
+/// One for each partition.
+pub(super) type Paces = Arc<[Arc<Pace>]>;
+
+pub(super) fn paces(partitions: usize) -> Paces {
+    (0..partitions).map(|_| Arc::default()).collect()
+}
+
+/// The time that an operator has spent on its last slice, without the time of the operators below and above it.
+#[derive(Debug, Default)]
+pub(super) struct Pace(Mutex<Stopwatch>);
+
+#[derive(Debug, Default)]
+struct Stopwatch {
+    running_since: Option<Instant>,
+    time: Duration,
+}
+
+impl Pace {
+    pub(super) fn time_operator<T>(&self, poll: impl FnOnce() -> T) -> T {
+        self.set_running(true);
+        let polled = poll();
+        self.set_running(false);
+        polled
+    }
+
+    /// Returns whether it was running.
+    fn set_running(&self, is_running: bool) -> bool {
+        let (mut watch, now) = (self.0.lock(), Instant::now());
+        let since = std::mem::replace(&mut watch.running_since, is_running.then_some(now));
+        watch.time += since.map_or(Duration::ZERO, |since| now - since);
+        since.is_some()
+    }
+
+    fn take_time(&self) -> Duration {
+        std::mem::take(&mut self.0.lock().time)
+    }
+}
+
+pub(super) struct Slicer {
+    pace: Arc<Pace>,
+    /// A batch, and the first of its rows that has not been handed on.
+    rest: Option<(RecordBatch, usize)>,
+    allowed_rows: usize,
+    last_rows: usize,
+    time_since_yield: Duration,
+}
+
+impl Slicer {
+    pub(super) fn new(pace: Arc<Pace>) -> Self {
+        Self { pace, rest: None, allowed_rows: FIRST_ROWS, last_rows: 0, time_since_yield: Duration::ZERO }
+    }
+
+    pub(super) fn poll_next(
+        &mut self,
+        context: &mut Context<'_>,
+        poll_batch: impl FnOnce(&mut Context<'_>) -> Poll<Option<Result<RecordBatch>>>,
+    ) -> Poll<Option<Result<RecordBatch>>> {
+        let was_running = self.pace.set_running(false);
+        let polled = self.poll_slice(context, poll_batch);
+        self.pace.set_running(was_running);
+        polled
+    }
+
+    fn poll_slice(
+        &mut self,
+        context: &mut Context<'_>,
+        poll_batch: impl FnOnce(&mut Context<'_>) -> Poll<Option<Result<RecordBatch>>>,
+    ) -> Poll<Option<Result<RecordBatch>>> {
+        let time = self.pace.take_time();
+        if self.last_rows > 0 {
+            self.allowed_rows = next_rows(self.allowed_rows, std::mem::take(&mut self.last_rows), time);
+            self.time_since_yield += time;
+        }
+        // Where queries share a runtime, as on a worker, the others get their turn.
+        if self.time_since_yield > SLICE_TIME {
+            self.time_since_yield = Duration::ZERO;
+            context.waker().wake_by_ref();
+            return Poll::Pending;
+        }
+        let (batch, start) = match self.rest.take() {
+            Some(rest) => rest,
+            None => match ready!(poll_batch(context)) {
+                Some(Ok(batch)) => (batch, 0),
+                ended => return Poll::Ready(ended),
+            },
+        };
+        let end = batch.num_rows().min(start.saturating_add(self.allowed_rows));
+        let slice = slice_of(&batch, start..end);
+        self.last_rows = end - start;
+        self.rest = (end < batch.num_rows()).then_some((batch, end));
+        Poll::Ready(Some(slice))
+    }
+}
+
+/// A sort or a join is charged for all of the batch behind each slice that it keeps, so a small one is a copy.
+fn slice_of(batch: &RecordBatch, rows: Range<usize>) -> Result<RecordBatch> {
+    if rows.len() >= batch.num_rows() / 2 || batch.num_columns() == 0 {
+        return Ok(batch.slice(rows.start, rows.len()));
+    }
+    let rows = UInt64Array::from_iter_values(rows.map(|row| row as u64));
+    let columns = batch.columns().iter().map(|column| compact(&take(column, &rows, None)?));
+    Ok(RecordBatch::try_new(batch.schema(), columns.collect::<Result<_, _>>()?)?)
+}

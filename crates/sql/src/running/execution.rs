@@ -1,0 +1,165 @@
+//! A query from its place in line to its last batch. Until it has given a row, it can start again.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use arrow::array::RecordBatch;
+use datafusion::common::exec_datafusion_err;
+use datafusion::error::{DataFusionError, Result};
+use datafusion::execution::SendableRecordBatchStream;
+use futures::channel::mpsc;
+use futures::{StreamExt, TryStreamExt, stream};
+use tokio::sync::OwnedSemaphorePermit;
+
+use super::memory::QueryPool;
+use super::registry::panicked;
+use super::{Begun, Demand, QueryState, QueryStream, WorkerLost};
+use crate::query::{Prepared, Query};
+
+/// How long a batch may go unread before its query gives up its place.
+const READER_PATIENCE: Duration = Duration::from_millis(500);
+const WORKERS_LOST_MAX: usize = 2;
+
+pub(crate) struct Execution {
+    /// `None` between two runs.
+    batches: Option<SendableRecordBatchStream>,
+    pool: Arc<QueryPool>,
+    /// `None` once the query cannot start again.
+    restart: Option<Restart>,
+    begun: Begun,
+}
+
+struct Restart {
+    prepared: Prepared,
+    demand: Demand,
+    workers_lost: usize,
+    /// Set during its turn at the memory, which it gets once.
+    turn: Option<OwnedSemaphorePermit>,
+}
+
+impl Execution {
+    /// Waits for a place, and starts.
+    pub(crate) async fn start(planned: Query, begun: Begun) -> Result<QueryStream> {
+        let (query, host, schema) = (Arc::clone(&begun.query), Arc::clone(&begun.host), planned.schema());
+        let entering = async {
+            let demand = planned.demand().await;
+            host.gate.enter(&query, demand.clone(), false).await?;
+            Ok(demand)
+        };
+        let demand = begun.note(query.attend(entering).await)?;
+        let is_long = !demand.is_short;
+        let prepared = Some(planned.prepared().clone()).filter(|prepared| !prepared.writes());
+        let restart = prepared.map(|prepared| Restart { prepared, demand, workers_lost: 0, turn: None });
+        let mut this = Self { batches: None, pool: host.budget.pool(Some(&query)), restart, begun };
+
+        if !query.caller.is_isolated {
+            this.execute(planned)?;
+            let batches = stream::try_unfold(this, async |mut this| Ok(this.next().await?.map(|batch| (batch, this))));
+            return Ok(QueryStream::new(schema, batches.boxed(), query));
+        }
+        let lane = host.lanes.take(host.cores, is_long);
+        let lane =
+            this.begun.note(lane.map_err(|error| exec_datafusion_err!("cannot start the query's threads: {error}")))?;
+        query.run_on(&lane.threads);
+        let (mut sender, receiver) = mpsc::channel(0);
+        lane.handle.clone().spawn(async move {
+            let outcome = this.send_all(planned, &mut sender).await;
+            drop(this);
+            if outcome.is_ok() {
+                host.lanes.put_back(lane);
+            }
+            // A new sender always has room for one message.
+            let _ = sender.clone().try_send(outcome.map(|()| None));
+        });
+        // Only a panic closes the channel without a last message.
+        let batches = stream::try_unfold(receiver, async |mut receiver| {
+            Ok(receiver.next().await.unwrap_or_else(|| Err(panicked()))?.map(|batch| (batch, receiver)))
+        });
+        Ok(QueryStream::new(schema, batches.boxed(), query))
+    }
+
+    fn execute(&mut self, planned: Query) -> Result<()> {
+        let query = &self.begun.query;
+        self.batches = Some(self.begun.note(query.within(|| planned.execute(query, self.pool.clone())))?);
+        Ok(())
+    }
+
+    /// Runs the query on its lane, no further ahead of its reader than one batch.
+    async fn send_all(&mut self, planned: Query, sender: &mut mpsc::Sender<Result<Option<RecordBatch>>>) -> Result<()> {
+        let (query, host) = (Arc::clone(&self.begun.query), Arc::clone(&self.begun.host));
+        self.execute(planned)?;
+        while let Some(batch) = self.next().await? {
+            let room = async {
+                let mut room = std::future::poll_fn(|context| sender.poll_ready(context));
+                if tokio::time::timeout(READER_PATIENCE, &mut room).await.is_err() {
+                    _ = host.gate.pause_for(&query, room).await?;
+                }
+                Ok(())
+            };
+            self.begun.note(query.attend(room).await)?;
+            // If the reader has gone, it has stopped the query too.
+            let _ = sender.start_send(Ok(Some(batch)));
+        }
+        Ok(())
+    }
+
+    /// The query has ended, and freed its place, by the time that this gives `None` or an error.
+    async fn next(&mut self) -> Result<Option<RecordBatch>> {
+        let query = Arc::clone(&self.begun.query);
+        let next = query.attend(self.next_of_any_run()).await;
+        match &next {
+            Ok(Some(batch)) => _ = query.counts.rows.fetch_add(batch.num_rows() as u64, Relaxed),
+            ended => {
+                self.batches = None;
+                query.end(ended.as_ref().map(drop));
+            }
+        }
+        next
+    }
+
+    async fn next_of_any_run(&mut self) -> Result<Option<RecordBatch>> {
+        while let Some(batches) = &mut self.batches {
+            match batches.try_next().await {
+                Ok(Some(batch)) if batch.num_rows() == 0 && self.restart.is_some() => {}
+                Ok(batch) => {
+                    if self.restart.take().is_some() {
+                        self.pool.note_first_row();
+                    }
+                    return Ok(batch);
+                }
+                Err(error) => self.start_again(error).await?,
+            }
+        }
+        Ok(None)
+    }
+
+    /// Gives the error back unless another run may do better.
+    async fn start_again(&mut self, error: DataFusionError) -> Result<()> {
+        let Begun { query, host } = &self.begun;
+        let Some(restart) = &mut self.restart else { return Err(error) };
+        let is_lost = crate::find_cause::<WorkerLost>(&error).is_some() && restart.workers_lost < WORKERS_LOST_MAX;
+        let is_short_of_memory = matches!(error.find_root(), DataFusionError::ResourcesExhausted(_));
+        let is_crowded_out = is_short_of_memory && self.pool.is_crowded_out() && restart.turn.is_none();
+        if !is_lost && !is_crowded_out {
+            return Err(error);
+        }
+        query.check()?;
+        (self.batches, self.pool) = (None, host.budget.pool(Some(query)));
+        if is_lost {
+            restart.workers_lost += 1;
+            tracing::warn!(target: "ringscan::cluster", "{}; the query is being run again", crate::error_message(&error));
+        } else {
+            // Keeping the place would keep out the query whose turn it is, if that one has lost its own.
+            host.gate.leave(query.id);
+            query.set_state(QueryState::Waiting);
+            restart.turn = host.budget.wait_for_turn().await;
+            host.gate.enter(query, restart.demand.clone(), true).await?;
+        }
+        if restart.turn.is_some() {
+            self.pool.claim().await;
+        }
+        let planned = restart.prepared.query().await?;
+        self.execute(planned)
+    }
+}

@@ -1,0 +1,57 @@
+//! The thread that keeps guarded queries' deadlines, time slices and memory. No query can delay it.
+
+use std::sync::{Arc, Weak};
+use std::thread::{self, Thread};
+use std::time::Duration;
+
+use datafusion::common::exec_datafusion_err;
+use datafusion::error::Result;
+use parking_lot::Mutex;
+
+use super::Host;
+use super::backstop::Backstop;
+
+const TICK: Duration = Duration::from_millis(10);
+
+/// The thread starts with the first guarded query, sleeps while there is none, and ends with the session.
+#[derive(Default)]
+pub(super) struct Watch(Mutex<Option<Thread>>);
+
+impl Watch {
+    pub(super) fn start(&self, host: &Arc<Host>) -> Result<()> {
+        let mut watcher = self.0.lock();
+        if let Some(thread) = &*watcher {
+            thread.unpark();
+            return Ok(());
+        }
+        let host = Arc::downgrade(host);
+        let started = thread::Builder::new().name("ringscan-watch".into()).spawn(move || watch(&host));
+        *watcher =
+            Some(started.map_err(|error| exec_datafusion_err!("cannot start a thread: {error}"))?.thread().clone());
+        Ok(())
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        if let Some(thread) = self.0.get_mut() {
+            thread.unpark();
+        }
+    }
+}
+
+fn watch(host: &Weak<Host>) {
+    let mut backstop = Backstop::new();
+    while let Some(is_needed) = host.upgrade().map(|host| look(&host, &mut backstop)) {
+        if is_needed { thread::sleep(TICK) } else { thread::park() }
+    }
+}
+
+/// Returns whether there is anything to watch.
+fn look(host: &Host, backstop: &mut Backstop) -> bool {
+    let mut queries = host.registry.running();
+    queries.retain(|query| query.is_guarded && query.check().is_ok());
+    host.gate.tick();
+    let is_overflowing = backstop.look(&queries, host);
+    !queries.is_empty() || is_overflowing
+}

@@ -1,0 +1,198 @@
+"""No query and no client can take a server's threads, memory or places."""
+
+import os
+import resource
+import socket
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from conftest import eventually, output, write
+
+MIB = 1 << 20
+ROWS = 1 << 18
+
+
+@pytest.fixture(scope="module")
+def t(tmp_path_factory):
+    """The flag for a table of a million rows, in which `k` is random, `g` is small and `s` is `k` as text."""
+    folder, random = tmp_path_factory.mktemp("t"), np.random.default_rng(1)
+    for file in range(4):
+        k = random.integers(0, 1 << 60, ROWS)
+        columns = {"id": np.arange(ROWS) + file * ROWS, "k": k, "g": k % 1000, "s": pa.array(k).cast(pa.string())}
+        write(folder / f"{file}.arrow", columns)
+    return f"--table=t={folder}"
+
+
+@pytest.fixture(scope="module")
+def large(tmp_path_factory):
+    """A table that is too large for a query of all its rows to count as short."""
+    folder = tmp_path_factory.mktemp("large")
+    for file in range(4):
+        write(folder / f"{file}.arrow", {"n": np.arange(10_000_000) + file * 10_000_000})
+    output("index", folder)
+    return f"--table=large={folder}"
+
+
+HOGS = [
+    "SELECT count(*) FROM t a, t b WHERE a.g + b.g = -7",
+    "SELECT count(*) FROM t a JOIN t b ON a.k BETWEEN b.k AND b.k + 1 AND (a.g = -1 OR b.g = -1 OR a.s < b.s)",
+    "SELECT count(*) FROM t a WHERE EXISTS (SELECT 1 FROM t b WHERE a.g % 2 = b.g % 2 AND a.g + b.g = -7)",
+    "SELECT max(levenshtein(repeat(s, 50), repeat(s || 'x', 50))) FROM t",
+    "SELECT id FROM t WHERE id < 40000 ORDER BY levenshtein(repeat(s, 20), repeat(s || 'x', 20))",
+    "SELECT count(*) FROM t WHERE s ~ ('(' || s || '|a){900}')",
+    "SELECT max(m) FROM (SELECT median(k) OVER (ORDER BY id) m FROM t)",
+    "WITH RECURSIVE r(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM r) SELECT max(n) FROM r",
+]
+
+
+@pytest.mark.parametrize("sql", HOGS)
+def test_a_deadline_ends_any_query_and_frees_its_processor(start, t, sql):
+    server = start("serve", t, "--query-timeout", "2s", "--max-queries", 1)
+    client = server.begin(sql)
+    eventually(lambda: server.metric("server_active_queries") == 1 or client.poll())
+    assert server.values("SELECT 7") == [7] and server.get("/healthz") == "ok\n"
+    assert b"limit of 2s" in client.communicate()[1]
+    # Left to run, any of these would take many minutes.
+    spent = server.cpu_seconds()
+    eventually(server.is_idle)
+    assert server.cpu_seconds() - spent < 10
+
+
+def test_short_queries_and_kill_are_served_beside_more_hogs_than_places(start, t):
+    server = start("serve", t, "--max-queries", 1)
+    clients = [server.begin(HOGS[0]) for _ in range(4)]
+    eventually(lambda: server.metric("server_active_queries") == 4)
+    assert server.values("SELECT count(*) FROM t WHERE id % 2 = 0") == [2 * ROWS]
+    clients.pop().kill()
+    eventually(lambda: server.metric("server_active_queries") == 3)
+    for id in server.values("SELECT id FROM system.queries WHERE text LIKE '%-7' AND error IS NULL"):
+        assert server.values(f"KILL QUERY {id}") == [id]
+    assert all(b"cancelled" in client.communicate()[1] for client in clients)
+    eventually(server.is_idle)
+
+
+GLUTTONS = [
+    "SELECT max(r) FROM (SELECT n * 1.0 / sum(n) OVER () r FROM large)",
+    "SELECT count(*) FROM (SELECT unnest(range(g * 20)) FROM t WHERE id < 5000)",
+    "SELECT max(cardinality(a)) FROM (SELECT array_agg(k) OVER (PARTITION BY g % 10) a FROM t)",
+    "SELECT max(cardinality(a)) FROM (SELECT array_agg(k) OVER (ORDER BY id) a FROM t)",
+    "SELECT max(length(repeat(s, 10000))) FROM t WHERE id < 3000",
+    "SELECT cardinality(range(500000000))",
+    "SELECT length(repeat('x', 2000000000))",
+    "SELECT cardinality(array_repeat(k, CASE WHEN id = 200000 THEN 1000000000 ELSE 1 END)) FROM t",
+    "SELECT cardinality(generate_series(TIMESTAMP '1970-01-01', TIMESTAMP '2200-01-01', INTERVAL '1 second'))",
+    "SELECT lpad(s, 60000) p FROM t ORDER BY p",
+    "SELECT max(length(p || s)) FROM t, (SELECT repeat(min(s), 2000) p FROM t)",
+    "SELECT max(length(f)) FROM (SELECT first_value(lpad(s, CASE id WHEN 0 THEN 900 ELSE 1 END)) OVER () f FROM t)",
+]
+
+
+def test_a_query_that_multiplies_its_rows_answers_or_is_refused_within_the_formula(start, t, large):
+    server = start("serve", t, large, "--query-memory", "128MiB", "--query-timeout", "20s")
+    server.ask("SELECT max(s), max(k) FROM t")
+    program_bytes, peak_bytes = server.status("RssFile") << 10, 0
+    with ThreadPoolExecutor() as pool:
+        for sql in GLUTTONS:
+            running = pool.submit(server.ask, sql)
+            while not running.done():
+                peak_bytes = max(peak_bytes, server.status("RssAnon") << 10)
+                time.sleep(0.005)
+            assert running.exception() is None or "ResourceExhausted" in str(running.exception()), sql
+            eventually(server.is_idle)
+            # The allocator's own slack is not small beside limits like these.
+            assert peak_bytes < 1.5 * (64 + 128 + 64 + 8 * os.cpu_count()) * MIB, sql
+    assert server.status("VmHWM") << 10 < program_bytes + 1024 * MIB
+    assert server.values("SELECT max(r) FROM (SELECT g * 1.0 / max(g) OVER () r FROM t)") == [1]
+    assert server.values("SELECT length(repeat('x', 10000000)) + cardinality(range(1000000))") == [11_000_000]
+    assert "too long" in server.refusal("SELECT levenshtein(repeat('a', 1000000), repeat('b', 1000000))")
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT s FROM t WHERE id < 600000 ORDER BY s",
+        "SELECT count(*), sum(n) FROM (SELECT s, count(*) n FROM t WHERE id < 600000 GROUP BY s)",
+        "SELECT count(*), min(a.s) FROM t a JOIN t b ON a.k = b.k WHERE a.id < 300000",
+    ],
+)
+def test_sorts_aggregates_and_joins_do_not_fail_because_others_run(start, t, sql):
+    server = start("serve", t, "--query-memory", "32MiB", "--max-queries", 6)
+    alone = server.ask(sql)
+    with ThreadPoolExecutor(6) as pool:
+        assert all(rows.equals(alone) for rows in pool.map(server.ask, [sql] * 6))
+
+
+def test_spills_have_a_limit_whose_error_names_the_flag(start, t):
+    server = start("serve", t, "--query-memory", "16MiB", "--spill-limit", "1MiB")
+    assert "--spill-limit" in server.refusal("SELECT s FROM t ORDER BY s")
+
+
+def test_a_query_that_an_index_makes_small_does_not_wait_behind_a_long_one(start, large):
+    server = start("serve", large, "--max-queries", 1)
+    server.begin("SELECT sum(n % 7 * value) FROM large, range(100000)")
+    eventually(lambda: server.states("range(") == ["running"])
+    assert server.values("SELECT sum(n % 2) FROM large WHERE n BETWEEN 1000 AND 1999") == [500]
+    server.begin("SELECT sum(n % 3) FROM large")
+    eventually(lambda: server.states("n % 3") == ["waiting"])
+
+
+def test_paused_clients_hold_no_place_and_go_on_when_they_read(start, large):
+    server = start("serve", large, "--max-queries", 1)
+    clients = [server.begin("SELECT n FROM large", "--format", "arrow") for _ in range(2)]
+    eventually(lambda: server.states("SELECT n FROM") == ["paused"] * 2)
+    assert server.values("SELECT max(n + 1) FROM large") == [40_000_000]
+    rows = pa.ipc.open_stream(clients[0].stdout).read_all()["n"].to_numpy()
+    assert (len(rows), rows.sum()) == (40_000_000, 39_999_999 * 20_000_000)
+
+
+def test_a_paused_clients_query_ends_at_its_deadline_and_lets_go_of_its_files(start, large):
+    server = start("serve", large, "--query-timeout", "3s")
+    client = server.begin("SELECT n FROM large", "--format", "arrow")
+    eventually(lambda: server.states("SELECT n FROM") == ["timed_out"])
+    eventually(lambda: server.metric("running_scans") + server.metric("server_active_queries") == 0)
+    assert b"limit of 3s" in client.communicate()[1]
+
+
+def test_an_empty_folder_is_a_table_that_fills(start, tmp_path):
+    server = start("serve", "--table", f"t={tmp_path}", "--sorted-by", "n", "--cast", "n=Int64")
+    assert server.values("SELECT count(*) FROM t") == [0] and "no Arrow files yet" in server.refusal("SELECT n FROM t")
+    write(tmp_path / "a.arrow", {"n": [5]})
+    assert server.values("SELECT n FROM t") == [5]
+
+
+def test_a_column_whose_types_conflict_fails_only_the_queries_that_use_it(start, tmp_path):
+    for day, bitrate in enumerate([[300], ["high"], [500]]):
+        write(tmp_path / f"day={day}/a.arrow", {"id": [day], "bitrate": bitrate})
+    server = start("serve", "--table", f"t={tmp_path}")
+    assert server.said("bitrate")
+    for _ in range(2):
+        assert server.values("SELECT sum(id) FROM t") == [3] and server.values("SELECT id FROM t WHERE day = 1") == [1]
+        for use in "*", "sum(bitrate)", "count(bitrate)", "upper(bitrate)", "id, bitrate IS NULL", "bitrate.x":
+            assert "day=1/a.arrow" in server.refusal(f"SELECT {use} FROM t"), use
+        assert "--cast" in server.refusal("SELECT id FROM t WHERE bitrate > 1")
+
+
+def test_a_server_with_no_descriptor_left_waits_and_recovers(start, t):
+    server = start("serve", t, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64)))
+    sockets = [socket.create_connection(("127.0.0.1", server.url.rsplit(":")[-1])) for _ in range(100)]
+    eventually(lambda: server.said("cannot take a connection"))
+    eventually(server.is_idle)
+    for connection in sockets:
+        connection.close()
+    eventually(lambda: len(os.listdir(f"/proc/{server.process.pid}/fd")) < 30)
+    assert server.values("SELECT count(*) FROM t") == [4 * ROWS]
+
+
+def test_failures_are_logged_on_one_line_each_and_rust_log_works(start, t):
+    quiet, verbose = start("serve", t), start("serve", t, environment={"RUST_LOG": "ringscan=debug"})
+    for server in quiet, verbose:
+        server.ask("SELECT 1")
+        server.refusal("SELECT CAST(s || chr(10) || 'forged' AS INT) FROM t")
+        eventually(lambda server=server: server.said("a query failed"))
+        assert "\\nforged" in server.said("a query failed")[0]
+    assert verbose.said("DEBUG ringscan::query: a query ended") and not quiet.said("a query ended")
+    assert quiet.metric("server_query_seconds_count") == 2 and 'le="300"' in quiet.get("/metrics")
+    assert "# HELP ringscan_server_active_queries" in quiet.get("/metrics")
