@@ -211,6 +211,7 @@ def start():
             process.kill()
             process.wait()
         service.reader.join()
+        print(*service.log[-50:], sep="")
 
 
 @pytest.fixture

@@ -186,9 +186,8 @@ def test_a_workers_error_keeps_its_kind(start, tmp_path):
         write(tmp_path / f"{file}.arrow", {"k": np.arange(300_000), "word": ["x"] * 300_000})
     worker = start("worker", "--root", tmp_path, "--query-memory", "32MiB")
     server = start("serve", "--table", f"t={tmp_path}", "--workers", worker.url)
-    assert "ResourceExhausted" in server.refusal(
-        "SELECT max(n) FROM (SELECT sum(k) OVER (PARTITION BY word) n, lpad(word, 900) p FROM t) WHERE p > 'a' OR n > 0"
-    )
+    window = "SELECT last_value(p) OVER (PARTITION BY word) f FROM (SELECT word, lpad(word, 200) p FROM t)"
+    assert re.search("cannot spill.*ResourceExhausted", server.refusal(f"SELECT max(length(f)) FROM ({window})"))
     client = flight.connect(server.url)
     [endpoint] = client.get_flight_info(query_command("SELECT sum(k * 2) FROM t")).endpoints
     write(tmp_path / "new", {"k": [1]}).rename(tmp_path / "0.arrow")
@@ -199,12 +198,13 @@ def test_a_workers_error_keeps_its_kind(start, tmp_path):
 def test_a_paused_client_stalls_nobody_else(start, tmp_path):
     for file in range(4):
         write(tmp_path / f"{file}.arrow", {"n": np.arange(10_000_000)})
-    workers = ",".join(start("worker", "--root", tmp_path).url for _ in range(2))
-    server = start("serve", "--table", f"t={tmp_path}", "--workers", workers, "--max-queries", 1)
+    workers = [start("worker", "--root", tmp_path) for _ in range(2)]
+    spread = ["--workers", ",".join(worker.url for worker in workers)]
+    server = start("serve", "--table", f"t={tmp_path}", *spread, "--max-queries", 1)
     paused = server.begin("SELECT n FROM t", "--format", "arrow")
     eventually(lambda: server.states("SELECT n FROM") == ["paused"])
-    for _ in range(3):
-        assert server.values("SELECT max(n + 1) FROM t") == [10_000_000]
+    eventually(lambda: all(worker.is_idle() for worker in workers))
+    assert server.values("SELECT max(n) FROM t WHERE n <> 5") == [9_999_999]
     assert not server.said("left out") and pa.ipc.open_stream(paused.stdout).read_all().num_rows == 40_000_000
 
 

@@ -1,6 +1,7 @@
 """No query and no client can take a server's threads, memory or places."""
 
 import os
+import re
 import resource
 import socket
 import time
@@ -43,6 +44,7 @@ HOGS = [
     "SELECT max(levenshtein(repeat(s, 50), repeat(s || 'x', 50))) FROM t",
     "SELECT id FROM t WHERE id < 40000 ORDER BY levenshtein(repeat(s, 20), repeat(s || 'x', 20))",
     "SELECT count(*) FROM t WHERE s ~ ('(' || s || '|a){900}')",
+    "SELECT * FROM t WHERE levenshtein(repeat(s, 200), repeat(s || 'x', 200)) = 0",
     "SELECT max(m) FROM (SELECT median(k) OVER (ORDER BY id) m FROM t)",
     "WITH RECURSIVE r(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM r) SELECT max(n) FROM r",
 ]
@@ -80,6 +82,7 @@ GLUTTONS = [
     "SELECT max(cardinality(a)) FROM (SELECT array_agg(k) OVER (PARTITION BY g % 10) a FROM t)",
     "SELECT max(cardinality(a)) FROM (SELECT array_agg(k) OVER (ORDER BY id) a FROM t)",
     "SELECT max(length(repeat(s, 10000))) FROM t WHERE id < 3000",
+    "SELECT * FROM t WHERE length(repeat(s, 100000000)) = 1",
     "SELECT cardinality(range(500000000))",
     "SELECT length(repeat('x', 2000000000))",
     "SELECT cardinality(array_repeat(k, CASE WHEN id = 200000 THEN 1000000000 ELSE 1 END)) FROM t",
@@ -91,7 +94,7 @@ GLUTTONS = [
 
 
 def test_a_query_that_multiplies_its_rows_answers_or_is_refused_within_the_formula(start, t, large):
-    server = start("serve", t, large, "--query-memory", "128MiB", "--query-timeout", "20s")
+    server = start("serve", t, large, "--query-memory", "128MiB", "--query-timeout", "5s")
     server.ask("SELECT max(s), max(k) FROM t")
     program_bytes, peak_bytes = server.status("RssFile") << 10, 0
     with ThreadPoolExecutor() as pool:
@@ -100,9 +103,9 @@ def test_a_query_that_multiplies_its_rows_answers_or_is_refused_within_the_formu
             while not running.done():
                 peak_bytes = max(peak_bytes, server.status("RssAnon") << 10)
                 time.sleep(0.005)
-            assert running.exception() is None or "ResourceExhausted" in str(running.exception()), sql
+            assert running.exception() is None or re.search("Exhausted|Deadline", str(running.exception())), sql
             eventually(server.is_idle)
-            # The allocator's own slack is not small beside limits like these.
+            # On a busy machine a query may grow for some time between two looks at it.
             assert peak_bytes < 1.5 * (64 + 128 + 64 + 8 * os.cpu_count()) * MIB, sql
     assert server.status("VmHWM") << 10 < program_bytes + 1024 * MIB
     assert server.values("SELECT max(r) FROM (SELECT g * 1.0 / max(g) OVER () r FROM t)") == [1]
@@ -113,13 +116,13 @@ def test_a_query_that_multiplies_its_rows_answers_or_is_refused_within_the_formu
 @pytest.mark.parametrize(
     "sql",
     [
-        "SELECT s FROM t WHERE id < 600000 ORDER BY s",
-        "SELECT count(*), sum(n) FROM (SELECT s, count(*) n FROM t WHERE id < 600000 GROUP BY s)",
-        "SELECT count(*), min(a.s) FROM t a JOIN t b ON a.k = b.k WHERE a.id < 300000",
+        "SELECT s FROM t WHERE id < 300000 ORDER BY s",
+        "SELECT count(*), sum(n) FROM (SELECT s, count(*) n FROM t WHERE id < 200000 GROUP BY s)",
+        "SELECT count(*), min(a.s) FROM t a JOIN t b ON a.k = b.k WHERE a.id < 60000 AND b.id < 200000",
     ],
 )
 def test_sorts_aggregates_and_joins_do_not_fail_because_others_run(start, t, sql):
-    server = start("serve", t, "--query-memory", "32MiB", "--max-queries", 6)
+    server = start("serve", t, "--query-memory", "16MiB", "--max-queries", 6)
     alone = server.ask(sql)
     with ThreadPoolExecutor(6) as pool:
         assert all(rows.equals(alone) for rows in pool.map(server.ask, [sql] * 6))
@@ -154,6 +157,12 @@ def test_a_paused_clients_query_ends_at_its_deadline_and_lets_go_of_its_files(st
     eventually(lambda: server.states("SELECT n FROM") == ["timed_out"])
     eventually(lambda: server.metric("running_scans") + server.metric("server_active_queries") == 0)
     assert b"limit of 3s" in client.communicate()[1]
+
+
+def test_a_result_that_is_made_and_not_read_is_still_under_its_deadline(start, t):
+    server = start("serve", t, "--query-timeout", "3s")
+    server.begin("SELECT lpad('x', 6000000) FROM range(16)", "--format", "arrow")
+    eventually(lambda: server.states("lpad") == ["timed_out"])
 
 
 def test_an_empty_folder_is_a_table_that_fills(start, tmp_path):

@@ -12,7 +12,7 @@ from xml.sax.saxutils import escape
 import numpy as np
 import pyarrow as pa
 import pytest
-from conftest import failure, output
+from conftest import eventually, failure, output
 
 MIB = 1 << 20
 
@@ -121,11 +121,14 @@ def test_staging_outlasts_throttling_and_a_hung_request(store, monkeypatch):
 def test_a_failed_download_keeps_the_ranges_that_it_has(store, start):
     store.objects["t/a.arrow"] = arrow_file(np.arange(2 * MIB))
     server = start("serve", "--table", "t=s3://data/t")
-    store.interfere = lambda kind, start: (time.sleep(3) or 403) if start == 8 * MIB else None
+    store.interfere = lambda kind, start: (time.sleep(2) or 403) if start == 8 * MIB else None
     assert "not now" in server.refusal("SELECT sum(n) FROM t")
-    store.interfere, store.requests = lambda kind, start: None, []
+    store.interfere = lambda kind, start: None
+    # The failed query may have begun one more try.
+    eventually(lambda: server.begin("SELECT sum(n) FROM t").wait() == 0)
     assert server.values("SELECT sum(n) FROM t") == [MIB * (2 * MIB - 1)]
-    assert [request[2] for request in store.requests if request[0] == "GET"] == [8 * MIB]
+    starts = [request[2] for request in store.requests]
+    assert (starts.count(4 * MIB), starts.count(12 * MIB)) == (1, 1) and starts.count(8 * MIB) > 1
 
 
 def test_an_odd_key_fails_only_a_query_that_would_read_it(store):

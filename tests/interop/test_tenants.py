@@ -130,9 +130,31 @@ def test_no_hidden_row_can_raise_an_error(start, config, is_on_workers):
             f"SELECT sum(n) FROM (SELECT count(*) n FROM {view} GROUP BY word HAVING CAST(word AS INT) >= 0)",
         ]:
             assert acme.values(sql) == [visible], sql
-    sent = acme.ask("SELECT * FROM acme_events WHERE id < 1000")
-    buffers = [buffer for column in sent.columns for chunk in column.chunks for buffer in chunk.buffers() if buffer]
-    assert not any(b"secret" in buffer.to_pybytes() for buffer in buffers)
+    assert not has_secret(acme.ask("SELECT * FROM acme_events WHERE id < 1000"))
+
+
+def has_secret(rows):
+    buffers = [buffer for column in rows.columns for chunk in column.chunks for buffer in chunk.buffers() if buffer]
+    return any(b"secret" in buffer.to_pybytes() for buffer in buffers) or b"secret" in rows.schema.serialize().to_pybytes()
+
+
+def test_views_that_join_or_mask_give_nothing_away(start, config):
+    masked = "SELECT id, CASE WHEN tenant = 17 THEN text END a, nullif(view, 'secret') b FROM events"
+    joined = "SELECT * FROM events WHERE tenant - 16 IN (SELECT salary FROM payroll)"
+    text = CONFIG.replace("SELECT * FROM events WHERE tenant = 17", joined)
+    config.write_text(text.replace("SELECT * FROM events WHERE tenant % 2 = 1", masked))
+    acme, _, ops = callers(start("serve", "--config", config))
+    for failing in "1 / 0 = 1", "1 / CAST(floor(random()) AS INT) = 1":
+        assert acme.values(f"SELECT id FROM acme_events WHERE text = 'secret' AND {failing}") == []
+        assert "zero" in acme.refusal(f"SELECT id FROM acme_events WHERE text = '3' AND {failing}")
+    sql = "SELECT * FROM odd_events ORDER BY id LIMIT 1000"
+    assert acme.ask(sql).equals(ops.ask(sql)) and not has_secret(acme.ask("SELECT * FROM odd_events"))
+
+    write(config.parent / "events/secret-2.arrow", {"id": ["x"]})
+    with acme.connect() as connection, connection.cursor() as cursor:
+        described = cursor.adbc_execute_schema("SELECT * FROM acme_events WHERE text = ?")
+        for schema in described, connection.adbc_get_table_schema("acme_events"):
+            assert "id" in schema.names and not has_secret(schema.empty_table())
 
 
 def test_a_views_own_errors_go_to_the_log_and_not_to_the_tenant(start, config):

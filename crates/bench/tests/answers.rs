@@ -120,6 +120,16 @@ fn a_users_query_is_text_on_the_page() {
     assert!(page.contains("&#60;script&#62;") && !page.contains("<script>"));
 }
 
+/// These need the `ringscan` binary, which a test of the whole workspace builds.
+#[test]
+fn a_flooded_server_and_a_soaked_one_give_the_right_answers() {
+    let folder = Folder::new();
+    assert!(folder.bench("--rounds 1 --cases tenants", &[]).contains("p95 over the idle median"));
+    let output = folder.output("soak --server --seconds 3 --rows 2000", &[]);
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    assert!(String::from_utf8_lossy(&output.stdout).contains("exported"));
+}
+
 #[test]
 fn a_short_soak_has_no_wrong_answer() {
     let output = Folder::new().output("soak --seconds 3 --rows 40000", &[]);

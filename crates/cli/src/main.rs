@@ -1,6 +1,6 @@
 //! The `ringscan` command.
-#![forbid(unsafe_code)]
 
+mod allocator;
 mod arguments;
 mod cat;
 mod doctor;
@@ -22,15 +22,11 @@ use std::thread;
 
 use anyhow::Result;
 use clap::CommandFactory;
-use mimalloc::MiMalloc;
-use ringscan_sql::{MeteredAllocator, STACK_BYTES};
+use ringscan_sql::STACK_BYTES;
 
 use crate::arguments::{Arguments, Command};
 use crate::runner::Cancelled;
 use crate::sql::CutShort;
-
-#[global_allocator]
-static ALLOCATOR: MeteredAllocator<MiMalloc> = MeteredAllocator::new(MiMalloc);
 
 fn main() -> ExitCode {
     let arguments = match Arguments::from_process() {

@@ -155,8 +155,10 @@ impl SessionBuilder {
             .with_query_planner(Arc::new(Planner))
             .with_physical_optimizer_rule(Arc::new(SizeFilterBatches { memory_bytes }));
         let rules = &mut state.optimizer().get_or_insert_default().rules;
-        let filters_at = rules.iter().position(|rule| rule.name() == "push_down_filter").map_or(0, |at| at + 1);
-        rules.insert(filters_at, Arc::new(PushSafeFilters));
+        let filters_at = rules.iter().position(|rule| rule.name() == "push_down_filter");
+        let filters_at =
+            filters_at.ok_or_else(|| config_datafusion_err!("DataFusion has no rule that moves filters"))?;
+        rules[filters_at] = Arc::new(PushSafeFilters(Arc::clone(&rules[filters_at])));
         rules.insert(filters_at, Arc::new(PlanningCheckpoint));
         if distributed.is_none() {
             state = state.with_physical_optimizer_rule(batch_windows_rule());
@@ -167,6 +169,6 @@ impl SessionBuilder {
         let paths = Arc::clone(&self.paths);
         let open = move |path: &str| (self.paths)(path).unwrap_or_else(|| self.engine.table(path));
         RingscanTableFactory::with_opener(open).register(&context);
-        Session::on(context, paths, Host::new(self.lines, budget, self.log))
+        Session::on(context, paths, Host::new(self.lines, budget, stats.budget_bytes, self.log))
     }
 }

@@ -29,7 +29,7 @@ use crate::source::{Distributed, RingscanSource, after_travel};
 use crate::system::SystemTable;
 use crate::table::{QueryListing, RingscanTable};
 use crate::tenant::Caller;
-use crate::views::{Planner, conceal, has_barrier};
+use crate::views::{Planner, conceal, conceal_metadata, has_barrier};
 use crate::{guards, spills};
 
 const PANDAS: &str = "pandas";
@@ -54,6 +54,11 @@ impl Prepared {
     /// The plan, which may have parameters.
     pub fn logical(&self) -> &LogicalPlan {
         &self.logical
+    }
+
+    /// The schema of the result, as far as it is known before the parameters are.
+    pub fn schema(&self) -> SchemaRef {
+        self.result_schema(Arc::clone(self.logical.schema().inner()))
     }
 
     /// The schemas of the tables that the statement names.
@@ -96,7 +101,7 @@ impl Prepared {
                     .eq(planned.fields().iter().map(|field| field.as_ref().clone()))
         };
         if has_barrier(&self.logical) {
-            return Arc::new(Schema::new(planned.fields().clone()));
+            return conceal_metadata(&planned);
         }
         if !planned.metadata().contains_key(PANDAS) || self.input_schemas.iter().any(is_whole) {
             return planned;

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use arrow::datatypes::{Schema, SchemaRef};
+use arrow::datatypes::SchemaRef;
 use datafusion::catalog::{
     CatalogProvider, CatalogProviderList, MemoryCatalogProvider, MemoryCatalogProviderList, SchemaProvider,
 };
@@ -24,7 +24,7 @@ use crate::running::{Begun, Host};
 use crate::spills::with_locked_spills;
 use crate::table::providers_in;
 use crate::tenant::Caller;
-use crate::views::{Confined, Explaining};
+use crate::views::{Confined, Explaining, conceal_metadata};
 use crate::{QueryStream, RingscanOptions, RingscanTable, SessionBuilder, Tenant, statement, system, text};
 
 /// What [`Session::sql_with`] takes besides the statement.
@@ -272,12 +272,12 @@ impl Session {
         self.tables_for(Explaining::No)
     }
 
-    /// The columns of one of those. A table's metadata may tell of rows that a tenant cannot see, so a tenant gets none.
+    /// The columns of one of those.
     #[doc(hidden)]
     pub async fn table_schema(&self, name: &str) -> Result<Option<SchemaRef>> {
         let table = PLANNING.scope(Planning::default(), self.visible_tables().table(name)).await?;
         Ok(table.map(|table| match self.caller.visible_tables() {
-            Some(_) => Arc::new(Schema::new(table.schema().fields().clone())),
+            Some(_) => conceal_metadata(&table.schema()),
             None => table.schema(),
         }))
     }

@@ -60,14 +60,25 @@ pub(super) fn run(bench: &mut Bench<'_>) -> Result<()> {
                 flood.shutdown().await;
                 sleep(Duration::from_millis(300)).await;
             }
-            let at = |rounds: &[Vec<f64>], rank| Vec::from_iter(rounds.iter().map(|round| percentile(round.clone(), rank)));
-            let ratios = |idle_rank| at(&flooded, 95).iter().zip(at(&idle, idle_rank)).map(|(flooded, idle)| flooded / idle).collect();
+            let at =
+                |rounds: &[Vec<f64>], rank| Vec::from_iter(rounds.iter().map(|round| percentile(round.clone(), rank)));
+            let ratios = |idle_rank| {
+                at(&flooded, 95).iter().zip(at(&idle, idle_rank)).map(|(flooded, idle)| flooded / idle).collect()
+            };
             let report = &mut bench.report;
-            report.finding(format!("Idle before {name}, p95 in milliseconds"), 1e3 * percentile(at(&idle, 95), 50), None);
+            report.finding(
+                format!("Idle before {name}, p95 in milliseconds"),
+                1e3 * percentile(at(&idle, 95), 50),
+                None,
+            );
             report.finding(format!("Beside {name}, p95 in milliseconds"), 1e3 * percentile(at(&flooded, 95), 50), None);
             report.finding(format!("Beside {name}, the flood's finished queries"), finished.load(Relaxed) as f64, None);
             report.finding(format!("Beside {name}, p95 over the idle p95"), percentile(ratios(95), 50), None);
-            report.headline(format!("Beside {name}, p95 over the idle median"), percentile(ratios(50), 50), AtMost(3.0));
+            report.headline(
+                format!("Beside {name}, p95 over the idle median"),
+                percentile(ratios(50), 50),
+                AtMost(3.0),
+            );
         }
         Ok(())
     })

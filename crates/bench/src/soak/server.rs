@@ -103,7 +103,13 @@ pub(super) fn run(settings: &Settings) -> Result<()> {
     let (samples, peak_mib) = runtime.block_on(async {
         let mut clients = JoinSet::new();
         for (seed, (tenant, _)) in (0..).zip(TENANTS.iter().flat_map(|tenant| [*tenant; CLIENTS_EACH as usize])) {
-            let user = User { client: server.client(tenant).await?, tenant, tally: tally.clone(), rng: StdRng::seed_from_u64(seed), end };
+            let user = User {
+                client: server.client(tenant).await?,
+                tenant,
+                tally: tally.clone(),
+                rng: StdRng::seed_from_u64(seed),
+                end,
+            };
             match tenant {
                 "rogue" => clients.spawn(user.run_away()),
                 "exports" if seed % CLIENTS_EACH < PAUSING_CLIENTS => clients.spawn(user.export(exported.clone())),
@@ -114,7 +120,9 @@ pub(super) fn run(settings: &Settings) -> Result<()> {
         watch(&server, &config, clients).await
     })?;
 
-    for (tenant, Progress { outcomes, longest_gap, .. }) in tally.0.lock().unwrap_or_else(PoisonError::into_inner).iter() {
+    for (tenant, Progress { outcomes, longest_gap, .. }) in
+        tally.0.lock().unwrap_or_else(PoisonError::into_inner).iter()
+    {
         println!("{tenant}: {outcomes:?}, at most {longest_gap:.1?} without an answer");
         ensure!(*longest_gap < STARVATION, "the tenant {tenant} was starved");
     }
@@ -122,7 +130,9 @@ pub(super) fn run(settings: &Settings) -> Result<()> {
     let (cores, reloads) = (limits::cores(), server.reloads.load(Relaxed));
     let started = 2 * cores * TENANTS.len() + PAUSING_CLIENTS as usize;
     let formula_mib = MEMORY_MIB + QUERY_MEMORY_MIB + 64 + 8 * cores * started;
-    println!("{reloads} reloads; at most {peak_mib:.0} MiB resident, where the formula gives {formula_mib} for {started} queries");
+    println!(
+        "{reloads} reloads; at most {peak_mib:.0} MiB resident, where the formula gives {formula_mib} for {started} queries"
+    );
     ensure!(reloads > 0 && peak_mib <= formula_mib as f64, "the server has not reloaded, or has outgrown the formula");
     check_flat(&samples)
 }
@@ -168,7 +178,8 @@ impl User {
         let client = Sql::Server(self.client);
         while Instant::now() < self.end {
             let (sql, expected) = &questions[self.rng.random_range(0..questions.len())];
-            let patience = if self.rng.random_bool(0.1) { Duration::from_millis(self.rng.random_range(0..500)) } else { 2 * HANG };
+            let patience =
+                if self.rng.random_bool(0.1) { Duration::from_millis(self.rng.random_range(0..500)) } else { 2 * HANG };
             match timeout(patience, client.answer(sql)).await {
                 Err(_) if patience > HANG => bail!("this query hung: {sql}"),
                 Err(_) => self.tally.note(self.tenant, "left"),

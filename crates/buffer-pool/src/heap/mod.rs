@@ -1,13 +1,14 @@
 //! Counts the heap that each query holds, whether or not its operators account for it.
 //!
-//! A thread that works for a query [enters](HeapAccount::enter) the query's account. The allocator writes that account's
-//! tag behind each block, so the block is taken off the right account on whichever thread it is freed.
+//! A thread that works for a query [enters](HeapAccount::enter) the query's account. The allocator gives each block that
+//! account's tag, so the block is taken off the right account on whichever thread it is freed.
 
 mod allocator;
 mod overflow;
 
 use std::cell::Cell;
 use std::marker::PhantomData;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicU32, AtomicUsize, Ordering::Relaxed};
 
 pub use self::allocator::MeteredAllocator;
@@ -17,8 +18,6 @@ pub use self::overflow::release_overflow_pages;
 type Tag = u32;
 
 const SLOT_COUNT: Tag = 1 << 12;
-/// The top bit is kept for the allocator.
-const TAG_MASK: Tag = Tag::MAX >> 1;
 /// A thread adds to its account in steps of this size, so that threads seldom write to the same counter.
 const STEP_BYTES: isize = 256 << 10;
 
@@ -40,6 +39,9 @@ static SLOTS: [Slot; SLOT_COUNT as usize] = [const {
         has_overflowed: AtomicBool::new(false),
     }
 }; SLOT_COUNT as usize];
+
+/// Has the program's allocator give the memory that it keeps for later back to the kernel. A program may set it.
+pub static TRIM: OnceLock<fn()> = OnceLock::new();
 
 thread_local! {
     // The allocator reads these, so they must have no destructor.
@@ -95,7 +97,7 @@ impl HeapAccount {
         };
         let Some(at) = (1..SLOT_COUNT).find(is_won) else { return Self(0) };
         let slot = &SLOTS[at as usize];
-        let tag = ((slot.tag.load(Relaxed) + SLOT_COUNT) & TAG_MASK) | at;
+        let tag = slot.tag.load(Relaxed).wrapping_add(SLOT_COUNT) | at;
         slot.tag.store(tag, Relaxed);
         slot.bytes.store(0, Relaxed);
         slot.bytes_max.store(bytes_max, Relaxed);
@@ -106,6 +108,11 @@ impl HeapAccount {
     /// Charges what this thread allocates to the account, until the guard is dropped.
     pub fn enter(&self) -> EnteredAccount {
         EnteredAccount { outer: switch_to(self.0), _on_one_thread: PhantomData }
+    }
+
+    /// The same for good, or until another account takes the thread.
+    pub fn take_thread(&self) {
+        switch_to(self.0);
     }
 
     /// What has been allocated and not freed.

@@ -14,13 +14,14 @@ use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 const FILE_BYTES_MAX: usize = 8 << 30;
 /// If there can be no file, a block of up to this size comes from the heap after all.
 const HEAP_BYTES_MAX: usize = 256 << 20;
+const BLOCKS_MAX: usize = 256;
 const PAGE_BYTES_MIN: usize = 4096;
 
 static FOLDER: OnceLock<CString> = OnceLock::new();
 /// The address and the length of each block, or zeros.
-static BLOCKS: Mutex<[(usize, usize); 64]> = Mutex::new([(0, 0); 64]);
+static BLOCKS: Mutex<[(usize, usize); BLOCKS_MAX]> = Mutex::new([(0, 0); BLOCKS_MAX]);
 
-fn blocks() -> MutexGuard<'static, [(usize, usize); 64]> {
+fn blocks() -> MutexGuard<'static, [(usize, usize); BLOCKS_MAX]> {
     BLOCKS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -42,14 +43,16 @@ pub(super) fn map(layout: Layout) -> Option<*mut u8> {
             unsafe { libc::pause() };
         }
     }
-    // A block that finds no place in the list only stays resident for longer.
-    if let Some((block, place)) = block.zip(blocks().iter_mut().find(|place| place.1 == 0)) {
-        *place = (block.expose_provenance(), layout.size());
-    }
     block
 }
 
+pub(super) fn is_mapped(block: *mut u8) -> bool {
+    FOLDER.get().is_some() && blocks().iter().any(|place| place.0 == block.addr())
+}
+
 fn map_file(bytes: usize) -> Option<*mut u8> {
+    let mut blocks = blocks();
+    let place = blocks.iter_mut().find(|place| place.1 == 0)?;
     let (folder, flags) = (FOLDER.get()?, libc::O_TMPFILE | libc::O_RDWR | libc::O_CLOEXEC);
     // SAFETY: the path ends in a zero. The file has no name, so nobody else can change it, and its space is reserved, so
     // writing to the mapping cannot fail. The kernel picks an address that is not in use.
@@ -63,7 +66,11 @@ fn map_file(bytes: usize) -> Option<*mut u8> {
             _ => libc::MAP_FAILED,
         };
         libc::close(file);
-        (block != libc::MAP_FAILED).then_some(block.cast())
+        if block == libc::MAP_FAILED {
+            return None;
+        }
+        *place = (block.expose_provenance(), bytes);
+        Some(block.cast())
     }
 }
 

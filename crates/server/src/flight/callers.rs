@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use axum::http::Extensions;
 use parking_lot::{Mutex, RwLock};
-use ringscan_sql::{Query, Session, Tenant};
+use ringscan_sql::{Session, Tenant};
 use tokio::sync::Semaphore;
 
 use super::bindings::Bindings;
-use super::queries::Statement;
+use super::queries::KeptPlan;
 use super::{Server, meters};
 use crate::listener::Rights;
 use crate::security::{checked_token, is_same_token};
@@ -33,7 +33,7 @@ pub(super) struct Caller {
     pub(super) query_timeout: Duration,
     pub(super) has_plain_types: bool,
     /// The plans that its tickets stand for, by the numbers in them.
-    pub(super) plans: Mutex<HashMap<u64, (Statement, Query)>>,
+    pub(super) plans: Mutex<HashMap<u64, KeptPlan>>,
     pub(super) lasting: Arc<Lasting>,
 }
 

@@ -29,6 +29,8 @@ const SHORT_STATEMENT_BYTES_MAX: usize = 4 << 10;
 /// How long a ticket's plan is kept for it, with its files open. After that, the ticket is planned again.
 const PLAN_LIFETIME: Duration = Duration::from_secs(5);
 const PLANS_MAX: usize = 128;
+/// For all of one tenant's plans. A plan has its constants worked out, and no query's limit covers it while it is kept.
+const PLAN_BYTES_MAX: u64 = 16 << 20;
 
 /// A ticket's or a prepared statement's handle.
 #[derive(Clone, PartialEq, prost::Message)]
@@ -109,20 +111,22 @@ impl Queries {
         }
     }
 
-    /// Plans a statement that is not run yet. It counts as a query only if that fails.
+    /// Plans a statement that is not run yet. It counts as a query only if that fails. Also returns the heap that
+    /// the outcome holds.
     async fn look_at<T: Send + 'static>(
         &self,
         caller: &Arc<Caller>,
         statement: Statement,
         look: impl FnOnce(Arc<Caller>, Statement) -> BoxFuture<'static, Result<T>> + Send + 'static,
-    ) -> Result<T, Status> {
+    ) -> Result<(T, u64), Status> {
         let its_caller = Arc::clone(caller);
         let looked = self.spawn(async move {
             let begun = begin(&its_caller, &statement).map_err(status)?;
             let work = look(Arc::clone(&its_caller), statement.clone());
             let seen = plan(&its_caller, &statement, &begun, work).await.map_err(status)?;
+            let bytes = begun.handle().record().memory_bytes;
             begun.withdraw();
-            Ok(seen)
+            Ok((seen, bytes))
         });
         looked.await.inspect_err(|error| meters::counter(&caller.name, error.code()).increment(1))
     }
@@ -146,12 +150,12 @@ impl Queries {
                 // Types are final only in the physical plan, which needs the parameters' values.
                 let schema = match parameters.fields().is_empty() {
                     true => prepared.query().await?.schema(),
-                    false => Arc::clone(prepared.logical().schema().inner()),
+                    false => prepared.schema(),
                 };
                 Ok((schema, parameters))
             })
         });
-        described.await
+        Ok(described.await?.0)
     }
 
     /// Returns the schema of the result, and the statement for its ticket. The plan is kept for a while, so that the rows
@@ -167,15 +171,17 @@ impl Queries {
                 // A `KILL` takes effect here, since a client need not fetch a result that it has no use for.
                 let prepared = statement.prepare(&caller, false).await?;
                 if !prepared.logical().get_parameter_names()?.is_empty() {
-                    return Ok(Arc::clone(prepared.logical().schema().inner()));
+                    return Ok((prepared.schema(), None));
                 }
                 let query = prepared.query().await?;
-                let schema = query.schema();
-                keep_plan(caller, statement, query);
-                Ok(schema)
+                Ok((query.schema(), Some(query)))
             })
         });
-        Ok((issued.await?, statement))
+        let ((schema, query), bytes) = issued.await?;
+        if let Some(query) = query {
+            self.threads.spawn(keep(Arc::clone(caller), KeptPlan { statement: statement.clone(), query, bytes }));
+        }
+        Ok((schema, statement))
     }
 
     /// The query goes no further ahead of the client than a few messages.
@@ -236,15 +242,23 @@ async fn plan<T: Send + 'static>(
     begun.note(query.attend(planned).await)
 }
 
-fn keep_plan(caller: Arc<Caller>, statement: Statement, query: Query) {
-    let (mut plans, key) = (caller.plans.lock(), statement.key);
-    if plans.len() < PLANS_MAX {
-        plans.insert(key, (statement, query));
-        drop(plans);
-        tokio::spawn(async move {
-            tokio::time::sleep(PLAN_LIFETIME).await;
-            let _plan = caller.plans.lock().remove(&key);
-        });
+pub(super) struct KeptPlan {
+    statement: Statement,
+    query: Query,
+    bytes: u64,
+}
+
+/// Keeps a plan if there is room. The future ends its time.
+fn keep(caller: Arc<Caller>, plan: KeptPlan) -> impl Future<Output = ()> {
+    let (mut plans, key) = (caller.plans.lock(), plan.statement.key);
+    let has_room =
+        plans.len() < PLANS_MAX && plans.values().map(|other| other.bytes).sum::<u64>() + plan.bytes <= PLAN_BYTES_MAX;
+    let unkept = if has_room { plans.insert(key, plan) } else { Some(plan) };
+    drop(plans);
+    async move {
+        drop(unkept);
+        tokio::time::sleep(PLAN_LIFETIME).await;
+        let _plan = caller.plans.lock().remove(&key);
     }
 }
 
@@ -257,7 +271,7 @@ async fn send_rows(
     let begun = begin(caller, &statement)?;
     let kept = caller.plans.lock().remove(&statement.key);
     let planned = match kept {
-        Some((planned_for, planned)) if planned_for == statement => planned,
+        Some(kept) if kept.statement == statement => kept.query,
         _ => {
             let (its_caller, its_statement) = (Arc::clone(caller), statement.clone());
             let work = async move {

@@ -9,7 +9,9 @@
 //! | `join_filter` | A nested-loop join that no pair of rows passes |
 //! | `functions` | One call that makes a huge value, or takes minutes |
 //! | `windows` | An aggregate that gives each row of a window a huge value, or takes long over each |
+//! | `cheap` | A costly filter that the scan would try on the engine's threads |
 
+mod cheap;
 mod functions;
 mod join_filter;
 mod operator;
@@ -33,6 +35,7 @@ use datafusion::physical_plan::unnest::UnnestExec;
 use datafusion::physical_plan::windows::BoundedWindowAggExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 
+pub(crate) use self::cheap::is_cheap;
 pub(crate) use self::functions::bound_functions;
 use self::operator::Guarded;
 use self::pace::Paces;

@@ -9,13 +9,14 @@ use ringscan::internal::{heap, limits};
 
 use super::{Host, Stopped, Tracked};
 
-/// The allowances of the formula in docs/operations.md. The rest of its 64 MiB is for the process itself.
+/// The allowances of the formula in docs/operations.md. What these two leave of its 64 MiB is for growth between two looks.
 const SPARE_BYTES: usize = 16 << 20;
+const PROCESS_BYTES: usize = 24 << 20;
 const BYTES_PER_CORE: usize = 8 << 20;
 /// The process counts as near its limit from this many hundredths of it.
 const NEAR_LIMIT_PERCENT: usize = 95;
 /// How long a stopped query gets to give its memory back, before another is stopped for the same shortage.
-const UNWINDING_TIME: Duration = Duration::from_millis(500);
+const UNWINDING_TIME: Duration = Duration::from_millis(100);
 
 /// The heap that so many queries may hold together.
 pub(super) fn heap_bytes_max(memory_bytes: usize, cores: usize, queries: usize) -> usize {
@@ -44,6 +45,13 @@ impl Backstop {
         }
         keep_within(&queries, host.budget.bytes_max, host.cores);
 
+        // Only a program that can trim its allocator is known to have little memory besides the pool and the queries'.
+        let budget_bytes = host.pool_bytes.saturating_add(host.budget.bytes_max).min(self.process_bytes_max);
+        if let Some(trim) = heap::TRIM.get().filter(|_| limits::anonymous_bytes() > budget_bytes) {
+            // What was freed must not come on top of what the next query holds.
+            trim();
+            self.keep_to_formula(&queries, host);
+        }
         // Stopping a query that holds next to nothing would help nobody.
         let largest = queries.iter().max_by_key(|query| query.note_memory());
         if let Some(largest) = largest.filter(|query| query.note_memory() > BYTES_PER_CORE as u64)
@@ -55,18 +63,42 @@ impl Backstop {
         }
         heap::release_overflow_pages()
     }
+
+    /// An allocator rounds blocks up and leaves gaps between them, so a process may hold a third more than its queries do.
+    fn keep_to_formula(&mut self, queries: &[&Tracked], host: &Host) {
+        let (count, heap_bytes) = totals(queries);
+        let bytes_max =
+            heap_bytes_max(host.budget.bytes_max, host.cores, count).saturating_add(host.pool_bytes + PROCESS_BYTES);
+        if heap_bytes > host.budget.bytes_max / 3 * 2
+            && Instant::now() >= self.rests_until
+            && limits::anonymous_bytes() > bytes_max
+            && stop_least_accounted(queries, host.cores)
+        {
+            self.rests_until = Instant::now() + UNWINDING_TIME;
+        }
+    }
 }
 
-/// What operators have reserved is kept in bounds already, by spilling. So the query that goes has the most besides.
+/// How many of the queries hold any memory to speak of, and all that they hold.
+fn totals(queries: &[&Tracked]) -> (usize, usize) {
+    let heaps = queries.iter().filter(|query| query.check().is_ok()).map(|query| query.heap.bytes());
+    heaps.fold((0, 0), |(count, total), bytes| (count + usize::from(bytes > 1 << 20), total + bytes))
+}
+
 fn keep_within(queries: &[&Tracked], memory_bytes: usize, cores: usize) {
+    let (count, bytes) = totals(queries);
+    if bytes > heap_bytes_max(memory_bytes, cores, count) {
+        stop_least_accounted(queries, cores);
+    }
+}
+
+/// What operators have reserved is kept in bounds already, by spilling. So the query that goes has the most besides, and none
+/// goes if each is within its allowance. Returns whether one went.
+fn stop_least_accounted(queries: &[&Tracked], cores: usize) -> bool {
     let unreserved =
         |query: &Tracked| query.heap.bytes().saturating_sub(query.counts.reserved_bytes.load(Relaxed) as usize);
-    let working = queries.iter().filter(|query| query.heap.bytes() > 1 << 20 && query.check().is_ok());
-    let (count, bytes) = working.clone().fold((0, 0), |(count, bytes), query| (count + 1, bytes + query.heap.bytes()));
-    if bytes > heap_bytes_max(memory_bytes, cores, count)
-        && let Some(largest) = working.max_by_key(|query| unreserved(query))
-        && unreserved(largest) > BYTES_PER_CORE * cores
-    {
-        largest.stop(Stopped::OutOfMemory);
-    }
+    let worst = queries.iter().filter(|query| query.check().is_ok()).max_by_key(|query| unreserved(query));
+    let Some(worst) = worst.filter(|query| unreserved(query) > BYTES_PER_CORE * cores) else { return false };
+    worst.stop(Stopped::OutOfMemory);
+    true
 }

@@ -10,16 +10,19 @@ use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::SendableRecordBatchStream;
 use futures::channel::mpsc;
 use futures::{StreamExt, TryStreamExt, stream};
-use tokio::sync::OwnedSemaphorePermit;
 
-use super::memory::QueryPool;
+use super::lanes::Niceness;
+use super::memory::{QueryPool, Turn};
 use super::registry::panicked;
-use super::{Begun, Demand, QueryState, QueryStream, WorkerLost};
+use super::{Begun, QueryState, QueryStream, WorkerLost};
 use crate::query::{Prepared, Query};
 
 /// How long a batch may go unread before its query gives up its place.
 const READER_PATIENCE: Duration = Duration::from_millis(500);
 const WORKERS_LOST_MAX: usize = 2;
+
+/// `None` is the end of the rows.
+type Sender = mpsc::Sender<Result<Option<RecordBatch>>>;
 
 pub(crate) struct Execution {
     /// `None` between two runs.
@@ -32,10 +35,9 @@ pub(crate) struct Execution {
 
 struct Restart {
     prepared: Prepared,
-    demand: Demand,
     workers_lost: usize,
     /// Set during its turn at the memory, which it gets once.
-    turn: Option<OwnedSemaphorePermit>,
+    turn: Option<Turn>,
 }
 
 impl Execution {
@@ -44,13 +46,13 @@ impl Execution {
         let (query, host, schema) = (Arc::clone(&begun.query), Arc::clone(&begun.host), planned.schema());
         let entering = async {
             let demand = planned.demand().await;
-            host.gate.enter(&query, demand.clone(), false).await?;
-            Ok(demand)
+            let is_long = !demand.is_short;
+            host.gate.enter(&query, demand).await?;
+            Ok(is_long)
         };
-        let demand = begun.note(query.attend(entering).await)?;
-        let is_long = !demand.is_short;
+        let is_long = begun.note(query.attend(entering).await)?;
         let prepared = Some(planned.prepared().clone()).filter(|prepared| !prepared.writes());
-        let restart = prepared.map(|prepared| Restart { prepared, demand, workers_lost: 0, turn: None });
+        let restart = prepared.map(|prepared| Restart { prepared, workers_lost: 0, turn: None });
         let mut this = Self { batches: None, pool: host.budget.pool(Some(&query)), restart, begun };
 
         if !query.caller.is_isolated {
@@ -58,19 +60,20 @@ impl Execution {
             let batches = stream::try_unfold(this, async |mut this| Ok(this.next().await?.map(|batch| (batch, this))));
             return Ok(QueryStream::new(schema, batches.boxed(), query));
         }
-        let lane = host.lanes.take(host.cores, is_long);
+        let lane = host.lanes.take(host.cores, if is_long { Niceness::Long } else { Niceness::Short });
         let lane =
             this.begun.note(lane.map_err(|error| exec_datafusion_err!("cannot start the query's threads: {error}")))?;
         query.run_on(&lane.threads);
         let (mut sender, receiver) = mpsc::channel(0);
         lane.handle.clone().spawn(async move {
-            let outcome = this.send_all(planned, &mut sender).await;
+            let sent = this.send_all(planned, &mut sender).await;
+            let sent = this.begun.note(sent);
             drop(this);
-            if outcome.is_ok() {
-                host.lanes.put_back(lane);
+            match sent {
+                Ok(()) => host.lanes.put_back(lane),
+                // A new sender always has room for one message.
+                Err(error) => _ = sender.clone().try_send(Err(error)),
             }
-            // A new sender always has room for one message.
-            let _ = sender.clone().try_send(outcome.map(|()| None));
         });
         // Only a panic closes the channel without a last message.
         let batches = stream::try_unfold(receiver, async |mut receiver| {
@@ -85,37 +88,55 @@ impl Execution {
         Ok(())
     }
 
-    /// Runs the query on its lane, no further ahead of its reader than one batch.
-    async fn send_all(&mut self, planned: Query, sender: &mut mpsc::Sender<Result<Option<RecordBatch>>>) -> Result<()> {
-        let (query, host) = (Arc::clone(&self.begun.query), Arc::clone(&self.begun.host));
+    /// Runs the query on its lane, no further ahead of its reader than one batch. The query has not ended until the reader
+    /// has taken the last message, so its limits hold for as long as its rows take memory.
+    async fn send_all(&mut self, planned: Query, sender: &mut Sender) -> Result<()> {
         self.execute(planned)?;
-        while let Some(batch) = self.next().await? {
-            let room = async {
-                let mut room = std::future::poll_fn(|context| sender.poll_ready(context));
-                if tokio::time::timeout(READER_PATIENCE, &mut room).await.is_err() {
-                    _ = host.gate.pause_for(&query, room).await?;
-                }
-                Ok(())
-            };
-            self.begun.note(query.attend(room).await)?;
+        loop {
+            let batch = self.next().await?;
+            if self.wait_for_reader(sender).await? {
+                let Begun { query, host } = &self.begun;
+                query.attend(host.gate.resume(query)).await?;
+            }
+            let is_last = batch.is_none();
             // If the reader has gone, it has stopped the query too.
-            let _ = sender.start_send(Ok(Some(batch)));
+            let _ = sender.start_send(Ok(batch));
+            if is_last {
+                self.wait_for_reader(sender).await?;
+                self.begun.query.end(Ok(()));
+                return Ok(());
+            }
         }
-        Ok(())
     }
 
-    /// The query has ended, and freed its place, by the time that this gives `None` or an error.
+    /// Waits until the last message has been taken. Returns whether that took so long that the query has given up its place.
+    async fn wait_for_reader(&mut self, sender: &mut Sender) -> Result<bool> {
+        let Begun { query, host } = &self.begun;
+        let waiting = async {
+            let mut room = std::future::poll_fn(|context| sender.poll_ready(context));
+            let is_late = tokio::time::timeout(READER_PATIENCE, &mut room).await.is_err();
+            if is_late {
+                host.gate.pause(query, QueryState::Paused)?;
+                let _ = room.await;
+            }
+            Ok(is_late)
+        };
+        query.attend(waiting).await
+    }
+
+    /// After an error, the query has ended and freed its place.
     async fn next(&mut self) -> Result<Option<RecordBatch>> {
         let query = Arc::clone(&self.begun.query);
         let next = query.attend(self.next_of_any_run()).await;
         match &next {
             Ok(Some(batch)) => _ = query.counts.rows.fetch_add(batch.num_rows() as u64, Relaxed),
-            ended => {
-                self.batches = None;
-                query.end(ended.as_ref().map(drop));
-            }
+            _ => self.batches = None,
         }
-        next
+        // With no lane, the reader is the one who asks.
+        if matches!(next, Ok(None)) && !query.caller.is_isolated {
+            query.end(Ok(()));
+        }
+        self.begun.note(next)
     }
 
     async fn next_of_any_run(&mut self) -> Result<Option<RecordBatch>> {
@@ -151,10 +172,9 @@ impl Execution {
             tracing::warn!(target: "ringscan::cluster", "{}; the query is being run again", crate::error_message(&error));
         } else {
             // Keeping the place would keep out the query whose turn it is, if that one has lost its own.
-            host.gate.leave(query.id);
-            query.set_state(QueryState::Waiting);
-            restart.turn = host.budget.wait_for_turn().await;
-            host.gate.enter(query, restart.demand.clone(), true).await?;
+            host.gate.pause(query, QueryState::Waiting)?;
+            restart.turn = Some(host.budget.wait_for_turn(query.caller.tenant_name()).await);
+            host.gate.resume(query).await?;
         }
         if restart.turn.is_some() {
             self.pool.claim().await;

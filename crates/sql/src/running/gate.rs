@@ -8,6 +8,7 @@ use std::time::Instant;
 use datafusion::error::{DataFusionError, Result};
 use parking_lot::Mutex;
 
+use super::lanes::Niceness;
 use super::lines::{Demand, LineLimits, Lines};
 use super::{QueryState, Stopped, Tracked};
 
@@ -46,11 +47,11 @@ impl Gate {
     }
 
     /// Waits for a place, which the query keeps until it [leaves](Self::leave).
-    pub(super) async fn enter(&self, query: &Arc<Tracked>, demand: Demand, has_waited: bool) -> Result<()> {
+    pub(super) async fn enter(&self, query: &Arc<Tracked>, demand: Demand) -> Result<()> {
         query.set_state(QueryState::Waiting);
         let is_let_in = self.change(|state, now| {
             state.queries.insert(query.id, Arc::clone(query));
-            state.lines.arrive(query.id, demand, has_waited, now)
+            state.lines.arrive(query.id, demand, now)
         });
         if !is_let_in {
             return Err(Overloaded::error());
@@ -70,28 +71,30 @@ impl Gate {
         });
     }
 
-    /// Gives up the query's place while it awaits `reader`, and then waits for another.
-    pub(super) async fn pause_for<T>(&self, query: &Tracked, reader: impl Future<Output = T>) -> Result<T> {
-        let has_room = self.change(|state, now| {
-            query.set_state(QueryState::Paused);
-            state.lines.pause(query.id, now)
+    /// Gives up the query's place for a time. That fails if too many of its tenant's have done so.
+    pub(super) fn pause(&self, query: &Tracked, state: QueryState) -> Result<()> {
+        let has_room = self.change(|gate, now| {
+            query.set_state(state);
+            gate.lines.pause(query.id, now)
         });
-        if !has_room {
-            query.stop(Stopped::Unread);
-            return Err(Stopped::Unread.into());
+        match state {
+            _ if has_room => Ok(()),
+            QueryState::Paused => Err(Stopped::Unread.into()),
+            _ => Err(Overloaded::error()),
         }
-        let outcome = reader.await;
+    }
+
+    pub(super) async fn resume(&self, query: &Tracked) -> Result<()> {
         query.set_state(QueryState::Waiting);
         self.change(|state, now| state.lines.resume(query.id, now));
-        query.placed().await?;
-        Ok(outcome)
+        Ok(query.placed().await?)
     }
 
     pub(super) fn tick(&self) {
         self.change(|state, now| {
             state.lines.tick(now);
             for query in state.lines.overdue().filter_map(|id| state.queries.get(&id)) {
-                query.give_way();
+                query.give_way(Niceness::Long);
             }
         });
     }

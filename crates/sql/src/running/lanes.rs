@@ -3,30 +3,47 @@
 //! An operator may keep its thread for seconds, and on a shared runtime every other query would wait for it. With a lane each,
 //! the kernel shares the processor out, and it can be told that long queries come last.
 
-use std::cell::Cell;
+use std::cell::OnceCell;
 use std::io;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use ringscan::internal::ThreadHandle;
 use tokio::runtime::{Builder, Handle, Runtime};
 
+use super::Tracked;
 use crate::STACK_BYTES;
 
-/// A thread this much nicer gets about a tenth of the time of the others.
-const NICE_STEPS: i32 = 10;
 const IDLE_MAX: usize = 8;
 /// Up to this many queries each get a thread for every core. Later ones get fewer, which keeps a large host's threads in bounds.
 const WIDE_LANES: usize = 4;
 
-thread_local! {
-    static IS_ON_LANE: Cell<bool> = const { Cell::new(false) };
+/// How much nicer than the process a lane's threads are. Each step costs a fifth of their share of a busy processor.
+#[derive(Debug, Clone, Copy, Default, PartialEq, PartialOrd)]
+pub(super) enum Niceness {
+    #[default]
+    Short = 0,
+    /// A short query that has had more processor time than the shortest need.
+    Middling = 7,
+    Long = 12,
 }
 
-pub(super) fn is_on_lane() -> bool {
-    IS_ON_LANE.get()
+thread_local! {
+    /// Set on a lane's threads.
+    static LANE: OnceCell<Arc<Threads>> = const { OnceCell::new() };
+}
+
+/// The query whose lane this thread is of. Operators start tasks of their own there, which pass through no guard.
+pub(super) fn query_of_this_thread() -> Option<Arc<Tracked>> {
+    LANE.with(|lane| lane.get()?.0.lock().query.upgrade())
+}
+
+fn charge_this_thread() {
+    if let Some(query) = query_of_this_thread() {
+        query.heap.take_thread();
+    }
 }
 
 #[derive(Default)]
@@ -49,14 +66,15 @@ pub(super) struct Threads(Mutex<ThreadList>);
 
 #[derive(Debug, Default)]
 struct ThreadList {
+    query: Weak<Tracked>,
     living: Vec<ThreadHandle>,
     time_of_ended: Duration,
-    /// This cannot be undone, so such a lane serves only long queries from then on.
-    gives_way: bool,
+    /// A rise cannot be undone, so the lane then serves only queries that start as nice.
+    niceness: Niceness,
 }
 
 impl Lanes {
-    pub(super) fn take(&self, cores: usize, gives_way: bool) -> io::Result<Lane> {
+    pub(super) fn take(&self, cores: usize, niceness: Niceness) -> io::Result<Lane> {
         let mut idle = self.idle.lock();
         let busy = self.count.load(Relaxed).saturating_sub(idle.len());
         let width = (cores * WIDE_LANES / (busy + 1)).next_power_of_two().max(2).min(cores);
@@ -64,17 +82,20 @@ impl Lanes {
             let metrics = lane.handle.metrics();
             metrics.num_workers() == width
                 && metrics.num_alive_tasks() == 0
-                && lane.threads.0.lock().gives_way == gives_way
+                && lane.threads.0.lock().niceness == niceness
         };
         if let Some(at) = idle.iter().rposition(fits) {
             return Ok(idle.remove(at));
         }
         drop(idle);
-        Lane::start(width, gives_way, &self.count)
+        Lane::start(width, niceness, &self.count)
     }
 
     /// Keeps the lane of a query that has finished, for a later one.
     pub(super) fn put_back(&self, lane: Lane) {
+        if lane.threads.0.lock().niceness == Niceness::Middling {
+            return;
+        }
         let mut idle = self.idle.lock();
         idle.push(lane);
         if idle.len() > IDLE_MAX {
@@ -84,13 +105,13 @@ impl Lanes {
 }
 
 impl Lane {
-    fn start(width: usize, gives_way: bool, count: &Arc<AtomicUsize>) -> io::Result<Self> {
-        let threads = Arc::new(Threads(Mutex::new(ThreadList { gives_way, ..ThreadList::default() })));
+    fn start(width: usize, niceness: Niceness, count: &Arc<AtomicUsize>) -> io::Result<Self> {
+        let threads = Arc::new(Threads(Mutex::new(ThreadList { niceness, ..ThreadList::default() })));
         let (starting, ending) = (Arc::clone(&threads), Arc::clone(&threads));
         let mut builder = Builder::new_multi_thread();
         builder.thread_name("ringscan-lane").worker_threads(width).thread_stack_size(STACK_BYTES);
         builder.on_thread_start(move || starting.add_current()).on_thread_stop(move || ending.remove_current());
-        let runtime = builder.enable_all().build()?;
+        let runtime = builder.on_thread_unpark(charge_this_thread).enable_all().build()?;
         count.fetch_add(1, Relaxed);
         Ok(Self { handle: runtime.handle().clone(), runtime: Some(runtime), threads, count: Arc::clone(count) })
     }
@@ -106,13 +127,16 @@ impl Drop for Lane {
 }
 
 impl Threads {
-    fn add_current(&self) {
-        IS_ON_LANE.set(true);
+    pub(super) fn work_for(&self, query: &Arc<Tracked>) {
+        self.0.lock().query = Arc::downgrade(query);
+    }
+
+    fn add_current(self: &Arc<Self>) {
+        LANE.with(|lane| _ = lane.set(Arc::clone(self)));
+        charge_this_thread();
         let (mut list, thread) = (self.0.lock(), ThreadHandle::current());
         list.living.push(thread);
-        if list.gives_way {
-            thread.give_way(NICE_STEPS);
-        }
+        thread.give_way(list.niceness as i32);
     }
 
     fn remove_current(&self) {
@@ -121,10 +145,11 @@ impl Threads {
         list.time_of_ended += thread.processor_time();
     }
 
-    pub(super) fn give_way(&self) {
+    pub(super) fn give_way(&self, niceness: Niceness) {
         let mut list = self.0.lock();
-        if !std::mem::replace(&mut list.gives_way, true) {
-            list.living.iter().for_each(|thread| thread.give_way(NICE_STEPS));
+        if niceness > list.niceness {
+            list.niceness = niceness;
+            list.living.iter().for_each(|thread| thread.give_way(niceness as i32));
         }
     }
 

@@ -105,12 +105,12 @@ impl Lines {
         Self { limits, entries: BTreeMap::new(), spent: HashMap::new(), now, changes: Vec::new() }
     }
 
-    /// Returns `false` if the query finds no place and no room to wait. One that `has_waited` before always has room.
-    pub(super) fn arrive(&mut self, id: u64, demand: Demand, has_waited: bool, now: Instant) -> bool {
+    /// Returns `false` if the query finds no place and no room to wait.
+    pub(super) fn arrive(&mut self, id: u64, demand: Demand, now: Instant) -> bool {
         self.advance(now);
         let waiting_max =
             self.limits.waiting_max.saturating_add(if demand.is_inquiry { INQUIRIES_WAITING_MAX } else { 0 });
-        let has_room = has_waited || self.count_of(&demand.tenant, Entry::is_waiting) < waiting_max;
+        let has_room = self.count_of(&demand.tenant, Entry::is_waiting) < waiting_max;
         self.catch_up(&demand.group);
         self.entries.insert(id, Entry { demand, standing: Standing::New, ran: Duration::ZERO });
         self.fill_places();
@@ -131,7 +131,7 @@ impl Lines {
         self.fill_places();
     }
 
-    /// Frees the place of a query whose rows are not being read. Returns `false` if its tenant has too many such.
+    /// Frees the place of a query that waits for its reader, or for memory. Returns `false` if its tenant has too many such.
     pub(super) fn pause(&mut self, id: u64, now: Instant) -> bool {
         self.advance(now);
         let Some(tenant) = self.entries.get(&id).map(|entry| &entry.demand.tenant) else { return true };

@@ -26,7 +26,7 @@ impl World {
     }
 
     fn arrive(&mut self, id: u64, demand: Demand) -> bool {
-        self.0.arrive(id, demand, false, self.0.now + Duration::from_micros(1))
+        self.0.arrive(id, demand, self.0.now + Duration::from_micros(1))
     }
 
     fn leave(&mut self, id: u64) {

@@ -35,7 +35,11 @@ pub(crate) struct Budget {
     accounts: Mutex<HashMap<u64, Account>>,
     next_account: AtomicU64,
     turn: Arc<Semaphore>,
+    /// A query has its tenant's turn before it waits for that one, so that tenants take turns.
+    tenants_turns: Mutex<HashMap<String, Arc<Semaphore>>>,
 }
+
+pub(super) type Turn = [Option<OwnedSemaphorePermit>; 2];
 
 #[derive(Debug, Default)]
 struct Account {
@@ -59,7 +63,13 @@ struct Rivals {
 impl Budget {
     pub(crate) fn new(bytes_max: usize) -> Arc<Self> {
         let turn = Arc::new(Semaphore::new(1));
-        Arc::new(Self { bytes_max, accounts: Mutex::default(), next_account: AtomicU64::new(0), turn })
+        Arc::new(Self {
+            bytes_max,
+            accounts: Mutex::default(),
+            next_account: AtomicU64::new(0),
+            turn,
+            tenants_turns: Mutex::default(),
+        })
     }
 
     /// The pool of one run of a query. With no query, it is for all that runs on the context directly.
@@ -82,8 +92,10 @@ impl Budget {
         pool.downcast_ref::<QueryPool>().is_some_and(|pool| Arc::ptr_eq(&pool.budget, self))
     }
 
-    pub(super) async fn wait_for_turn(&self) -> Option<OwnedSemaphorePermit> {
-        Arc::clone(&self.turn).acquire_owned().await.ok()
+    pub(super) async fn wait_for_turn(&self, tenant: &str) -> Turn {
+        let own =
+            Arc::clone(self.tenants_turns.lock().entry(tenant.into()).or_insert_with(|| Arc::new(Semaphore::new(1))));
+        [own.acquire_owned().await.ok(), Arc::clone(&self.turn).acquire_owned().await.ok()]
     }
 }
 

@@ -47,10 +47,12 @@ pub(crate) struct Host {
     lanes: Lanes,
     watch: Watch,
     cores: usize,
+    /// The engine's budget.
+    pool_bytes: usize,
 }
 
 impl Host {
-    pub(crate) fn new(limits: LineLimits, budget: Arc<Budget>, log: Option<QueryLog>) -> Arc<Self> {
+    pub(crate) fn new(limits: LineLimits, budget: Arc<Budget>, pool_bytes: usize, log: Option<QueryLog>) -> Arc<Self> {
         Arc::new(Self {
             registry: Registry::new(log),
             budget,
@@ -59,6 +61,7 @@ impl Host {
             lanes: Lanes::default(),
             watch: Watch::default(),
             cores: ringscan::internal::limits::cores(),
+            pool_bytes,
         })
     }
 }

@@ -49,6 +49,9 @@ impl Stream for QueryStream {
             Poll::Ready(reason) => Some(Err(reason.into())),
             Poll::Pending => ready!(batches.poll_next_unpin(context)),
         };
+        if next.is_none() {
+            this.query.end(Ok(()));
+        }
         if !matches!(next, Some(Ok(_))) {
             this.batches = None;
         }

@@ -12,7 +12,7 @@ use datafusion::error::{DataFusionError, Result};
 use parking_lot::Mutex;
 use ringscan::internal::heap::HeapAccount;
 
-use super::lanes::Threads;
+use super::lanes::{Niceness, Threads, query_of_this_thread};
 use super::{Host, QueryRecord, QueryState, Stopped, backstop};
 use crate::tenant::Caller;
 
@@ -101,7 +101,7 @@ impl Tracked {
     }
 
     pub(crate) fn current() -> Option<Arc<Self>> {
-        CURRENT.with_borrow(Clone::clone)
+        CURRENT.with_borrow(Clone::clone).or_else(query_of_this_thread)
     }
 
     /// Runs `work` on this query's account.
@@ -160,7 +160,7 @@ impl Tracked {
 
     /// A checkpoint for code that cannot return and be polled again. Only a query on a lane loses its place midway.
     pub(crate) fn checkpoint(&self) -> Result<()> {
-        if self.is_held.load(SeqCst) && super::lanes::is_on_lane() {
+        if self.is_held.load(SeqCst) && query_of_this_thread().is_some() {
             tokio::task::block_in_place(|| futures::executor::block_on(self.placed()))?;
         }
         Ok(self.check()?)
@@ -205,21 +205,22 @@ impl Tracked {
         }
     }
 
-    pub(super) fn run_on(&self, threads: &Arc<Threads>) {
+    pub(super) fn run_on(self: &Arc<Self>, threads: &Arc<Threads>) {
+        threads.work_for(self);
         self.progress.lock().threads = Some((Arc::clone(threads), threads.processor_time()));
     }
 
     /// Has its threads give way to those of short queries.
-    pub(super) fn give_way(&self) {
+    pub(super) fn give_way(&self, niceness: Niceness) {
         if let Some((threads, _)) = &self.progress.lock().threads {
-            threads.give_way();
+            threads.give_way(niceness);
         }
     }
 
     /// Ends the query for its caller at once. Its threads follow at their next checkpoints.
     pub(crate) fn stop(&self, reason: Stopped) {
         if self.progress.lock().last_record.is_none() && self.stop.set(reason).is_ok() {
-            self.give_way();
+            self.give_way(Niceness::Long);
             self.end(Err(&reason.into()));
             self.wake_all();
         }

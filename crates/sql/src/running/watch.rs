@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Weak};
 use std::thread::{self, Thread};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use datafusion::common::exec_datafusion_err;
 use datafusion::error::Result;
@@ -10,8 +10,13 @@ use parking_lot::Mutex;
 
 use super::Host;
 use super::backstop::Backstop;
+use super::lanes::Niceness;
 
 const TICK: Duration = Duration::from_millis(10);
+/// Queries that need no more than this of each core go before all others.
+const SHORTEST_TIME: Duration = Duration::from_millis(15);
+/// A query that has been stopped may hold its memory for about this long.
+const LINGER: Duration = Duration::from_secs(1);
 
 /// The thread starts with the first guarded query, sleeps while there is none, and ends with the session.
 #[derive(Default)]
@@ -41,9 +46,12 @@ impl Drop for Watch {
 }
 
 fn watch(host: &Weak<Host>) {
-    let mut backstop = Backstop::new();
+    let (mut backstop, mut last_needed) = (Backstop::new(), Instant::now());
     while let Some(is_needed) = host.upgrade().map(|host| look(&host, &mut backstop)) {
-        if is_needed { thread::sleep(TICK) } else { thread::park() }
+        if is_needed {
+            last_needed = Instant::now();
+        }
+        if last_needed.elapsed() < LINGER { thread::sleep(TICK) } else { thread::park() }
     }
 }
 
@@ -51,6 +59,9 @@ fn watch(host: &Weak<Host>) {
 fn look(host: &Host, backstop: &mut Backstop) -> bool {
     let mut queries = host.registry.running();
     queries.retain(|query| query.is_guarded && query.check().is_ok());
+    for query in queries.iter().filter(|query| query.record().processor_time > SHORTEST_TIME * host.cores as u32) {
+        query.give_way(Niceness::Middling);
+    }
     host.gate.tick();
     let is_overflowing = backstop.look(&queries, host);
     !queries.is_empty() || is_overflowing

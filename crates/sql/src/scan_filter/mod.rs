@@ -32,6 +32,8 @@ use self::stack::Stack;
 use self::statistics::Statistics;
 use crate::RingscanOptions;
 use crate::adapt::adapt;
+use crate::guards::is_cheap;
+use crate::running::Tracked;
 
 pub(crate) type Filter = Arc<dyn PhysicalExpr>;
 
@@ -86,7 +88,11 @@ impl ExpressionFilter {
         options: &RingscanOptions,
     ) -> Result<Option<Self>> {
         // A filter such as `random() < 0.1` would give another answer the second time.
-        let filters: Vec<_> = conjuncts.into_iter().filter(|filter| !is_volatile(filter)).cloned().collect();
+        let mut filters: Vec<_> = conjuncts.into_iter().filter(|filter| !is_volatile(filter)).cloned().collect();
+        if Tracked::current().is_some() {
+            // The engine's threads try these, and have no checkpoints.
+            filters.retain(is_cheap);
+        }
         let columns = columns_of(&filters);
         if columns.is_empty() || !(options.zone_maps || options.filter_first) {
             return Ok(None);

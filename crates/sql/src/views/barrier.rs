@@ -48,7 +48,6 @@ pub(crate) fn has_barrier(plan: &LogicalPlan) -> bool {
     !matches!(search, Ok(TreeNodeRecursion::Continue))
 }
 
-/// By default, no filter that names a column goes below such a node.
 impl UserDefinedLogicalNodeCore for Barrier {
     fn name(&self) -> &str {
         "View"
@@ -102,26 +101,29 @@ impl ExtensionPlanner for BarrierPlanner {
     }
 }
 
-/// Moves the terms of a filter that cannot fail below the barrier, where scans can skip by them.
+/// DataFusion's rule that moves filters down, except at a barrier. That rule would let a term pass if it names no column, and
+/// `1 / 0 = 1` would then tell whether any row is there. This one lets only terms that cannot fail pass, for scans to skip by.
 #[derive(Debug)]
-pub(crate) struct PushSafeFilters;
+pub(crate) struct PushSafeFilters(pub(crate) Arc<dyn OptimizerRule + Send + Sync>);
 
 impl OptimizerRule for PushSafeFilters {
     fn name(&self) -> &str {
-        "push_safe_filters_into_views"
+        self.0.name()
     }
 
     fn apply_order(&self) -> Option<ApplyOrder> {
         Some(ApplyOrder::TopDown)
     }
 
-    fn rewrite(&self, plan: LogicalPlan, _: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
-        let LogicalPlan::Filter(filter) = &plan else { return Ok(Transformed::no(plan)) };
-        let Some(barrier) = Barrier::of(&filter.input) else { return Ok(Transformed::no(plan)) };
-        let (safe, others): (Vec<_>, Vec<_>) = split_conjunction(&filter.predicate)
-            .into_iter()
-            .cloned()
-            .partition(|term| cannot_fail(term, barrier.input.schema()));
+    fn rewrite(&self, plan: LogicalPlan, config: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
+        let (mut terms, mut below) = (Vec::new(), &plan);
+        while let LogicalPlan::Filter(filter) = below {
+            terms.splice(..0, split_conjunction(&filter.predicate));
+            below = &filter.input;
+        }
+        let Some(barrier) = Barrier::of(below) else { return self.0.rewrite(plan, config) };
+        let (safe, others): (Vec<_>, Vec<_>) =
+            terms.into_iter().cloned().partition(|term| cannot_fail(term, barrier.input.schema()));
         let Some(safe) = conjunction(safe) else { return Ok(Transformed::no(plan)) };
         let filtered = |predicate, input| Filter::try_new(predicate, Arc::new(input)).map(LogicalPlan::Filter);
         let view = Barrier::above(filtered(safe, barrier.input.clone())?, &barrier.view);

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{Schema, SchemaRef};
+use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use datafusion::catalog::{SchemaProvider, Session, TableProvider};
 use datafusion::common::{plan_err, project_schema};
@@ -13,7 +13,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::empty::EmptyExec;
 
 use super::barrier::Barrier;
-use super::{ViewExec, conceal};
+use super::{ViewExec, conceal, conceal_metadata};
 use crate::catalog::{Tables, find_name};
 
 /// Whether a statement is an `EXPLAIN`.
@@ -62,7 +62,7 @@ impl SchemaProvider for Confined {
         Ok(Some(match self.explaining {
             Explaining::No => Arc::new(ViewTable::new(Barrier::above(plan.into_owned(), name), None)),
             Explaining::Plan => {
-                let schema = Arc::new(Schema::new(plan.schema().fields().clone()));
+                let schema = conceal_metadata(plan.schema().as_arrow());
                 Arc::new(Unexplained { name: name.clone(), schema })
             }
             Explaining::Analyze => {

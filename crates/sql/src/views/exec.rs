@@ -73,8 +73,9 @@ impl ExecutionPlan for ViewExec {
         if self.is_leaf { Vec::new() } else { vec![&self.input] }
     }
 
+    /// The rows do keep their order. Saying so would let a sort, and the expressions of its keys, move below the barrier.
     fn maintains_input_order(&self) -> Vec<bool> {
-        vec![true; self.children().len()]
+        vec![false; self.children().len()]
     }
 
     fn benefits_from_input_partitioning(&self) -> Vec<bool> {

@@ -11,6 +11,7 @@ mod unused_values;
 
 use std::sync::Arc;
 
+use arrow::datatypes::{Field, FieldRef, Fields, Schema, SchemaRef};
 use async_trait::async_trait;
 use datafusion::catalog::Session;
 use datafusion::error::{DataFusionError, Result};
@@ -18,6 +19,7 @@ use datafusion::execution::context::QueryPlanner;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
+use ringscan::internal::conflict_of;
 
 pub(crate) use self::barrier::{PushSafeFilters, has_barrier};
 pub(crate) use self::confined::{Confined, Explaining};
@@ -34,6 +36,15 @@ impl QueryPlanner for Planner {
         let planner = DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(barrier::BarrierPlanner)]);
         planner.create_physical_plan(plan, session).await
     }
+}
+
+/// A table's metadata may count all its rows, and the mark of a conflict names its files.
+pub(crate) fn conceal_metadata(schema: &Schema) -> SchemaRef {
+    let unmarked = |field: &FieldRef| match conflict_of(field) {
+        Some(_) => Arc::new(Field::clone(field).with_metadata(Default::default())),
+        None => Arc::clone(field),
+    };
+    Arc::new(Schema::new(schema.fields().iter().map(unmarked).collect::<Fields>()))
 }
 
 /// An error from below a barrier, without its message, which goes to the log. It keeps its kind.

@@ -7,6 +7,7 @@ mod differential;
 mod planning;
 mod queries;
 mod random;
+mod sharing;
 mod skipping;
 mod spills;
 mod support;
