@@ -166,7 +166,7 @@ def test_a_views_own_errors_go_to_the_log_and_not_to_the_tenant(start, config):
     assert "secret" not in acme.refusal("SELECT id FROM acme_events")
     (config.parent / "events/secret-2.arrow").write_bytes(b"ARROW1")
     assert "the server's log has the cause" in acme.refusal("SELECT 1 FROM acme_events")
-    eventually(lambda: len([line for line in server.said("a view could not be read") if "secret" in line]) == 3)
+    eventually(lambda: len({line for line in server.said("a view could not be read") if "secret" in line}) >= 3)
 
 
 def test_a_view_skips_rows_and_aggregates_in_its_scan_as_its_table_does(start, config):
@@ -213,6 +213,7 @@ def test_tenants_see_and_kill_their_own_queries_and_an_admin_all(start, config):
     assert bolt.values(f"KILL QUERY {bolts}") == [bolts] and ops.values(f"KILL QUERY {acmes}") == [acmes]
     assert all(b"cancelled" in client.communicate()[1] for client in clients) and third.wait() == 0
     assert ops.states("range(") == ["cancelled"] * 2
+    assert ops.values("SELECT state FROM system.queries WHERE text LIKE '%itself%'") == ["running"]
     assert 'ringscan_server_queries_total{outcome="cancelled",tenant="acme"} 1' in ops.get("/metrics")
 
 

@@ -287,7 +287,7 @@ fn relabel(batch: RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
 pub(crate) fn with_remedy(error: DataFusionError) -> DataFusionError {
     match error.find_root() {
         root if root.message().contains("spilling process has exceeded") => DataFusionError::ResourcesExhausted(
-            "queries have spilled as much to disk as they may; raise --spill-limit, which is with_spill_bytes_max in Rust".into(),
+            "queries have spilled as much to disk as they may; raise --spill-limit, which is with_spill_bytes_max in Rust and datafusion.runtime.max_temp_directory_size in SET".into(),
         ),
         DataFusionError::ResourcesExhausted(cause) => DataFusionError::ResourcesExhausted(format!(
             "the query needs more memory than it may have; raise --query-memory, which is query_memory in Python and with_query_memory_bytes in Rust ({})",

@@ -7,10 +7,12 @@ use arrow::array::{ArrayRef, Float64Array, Int64Array, RecordBatch, StringArray,
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use datafusion::catalog::{MemorySchemaProvider, SchemaProvider, Session, TableProvider};
-use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::error::Result;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::{Expr, TableType};
 use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 
 use crate::catalog::Tables;
 use crate::running::{Host, QueryRecord};
@@ -33,14 +35,14 @@ pub(crate) fn schema(host: &Arc<Host>, tables: &Arc<Tables>, caller: &Caller) ->
     Ok(Arc::new(schema))
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct SystemTable {
     subject: Subject,
     caller: Caller,
     schema: SchemaRef,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 enum Subject {
     Queries(Arc<Host>),
     Cache(Arc<Tables>),
@@ -63,11 +65,26 @@ impl TableProvider for SystemTable {
         _: &[Expr],
         _: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let rows = match &self.subject {
-            Subject::Queries(host) => queries(&host.registry.records(&self.caller))?,
-            Subject::Cache(tables) => cache(&cached_columns(tables, &self.caller).await)?,
+        let reading = Arc::new(self.clone());
+        Ok(Arc::new(StreamingTableExec::try_new(Arc::clone(&self.schema), vec![reading], projection, [], false, None)?))
+    }
+}
+
+/// The rows are those of the moment at which the query runs, which may be long after it was planned.
+impl PartitionStream for SystemTable {
+    fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
+        let Self { subject, caller, schema } = self.clone();
+        let rows = async move {
+            match subject {
+                Subject::Queries(host) => queries(&host.registry.records(&caller)),
+                Subject::Cache(tables) => cache(&cached_columns(&tables, &caller).await),
+            }
         };
-        Ok(MemorySourceConfig::try_new_exec(&[vec![rows]], self.schema(), projection.cloned())?)
+        Box::pin(RecordBatchStreamAdapter::new(schema, futures::stream::once(rows)))
     }
 }
 

@@ -5,8 +5,7 @@
 
 use std::cell::OnceCell;
 use std::io;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -37,7 +36,7 @@ thread_local! {
 
 /// The query whose lane this thread is of. Operators start tasks of their own there, which pass through no guard.
 pub(super) fn query_of_this_thread() -> Option<Arc<Tracked>> {
-    LANE.with(|lane| lane.get()?.0.lock().query.upgrade())
+    LANE.with(|lane| lane.get()?.0.lock().query.clone())
 }
 
 fn charge_this_thread() {
@@ -49,8 +48,8 @@ fn charge_this_thread() {
 #[derive(Default)]
 pub(super) struct Lanes {
     idle: Mutex<Vec<Lane>>,
-    /// Those that exist, idle or not.
-    count: Arc<AtomicUsize>,
+    /// Each lane has a clone of this for as long as any of its threads lives.
+    counter: Arc<()>,
 }
 
 pub(super) struct Lane {
@@ -58,7 +57,6 @@ pub(super) struct Lane {
     runtime: Option<Runtime>,
     pub(super) handle: Handle,
     pub(super) threads: Arc<Threads>,
-    count: Arc<AtomicUsize>,
 }
 
 #[derive(Debug, Default)]
@@ -66,7 +64,9 @@ pub(super) struct Threads(Mutex<ThreadList>);
 
 #[derive(Debug, Default)]
 struct ThreadList {
-    query: Weak<Tracked>,
+    _counted: Arc<()>,
+    /// A stopped query stays here until its last thread has ended, so that the thread finds it at its checkpoints.
+    query: Option<Arc<Tracked>>,
     living: Vec<ThreadHandle>,
     time_of_ended: Duration,
     /// A rise cannot be undone, so the lane then serves only queries that start as nice.
@@ -74,9 +74,13 @@ struct ThreadList {
 }
 
 impl Lanes {
+    /// How many lanes are not idle. That of a stopped query counts until its threads have ended.
+    pub(super) fn busy(&self) -> usize {
+        (Arc::strong_count(&self.counter) - 1).saturating_sub(self.idle.lock().len())
+    }
+
     pub(super) fn take(&self, cores: usize, niceness: Niceness) -> io::Result<Lane> {
-        let mut idle = self.idle.lock();
-        let busy = self.count.load(Relaxed).saturating_sub(idle.len());
+        let (busy, mut idle) = (self.busy(), self.idle.lock());
         let width = (cores * WIDE_LANES / (busy + 1)).next_power_of_two().max(2).min(cores);
         let fits = |lane: &Lane| {
             let metrics = lane.handle.metrics();
@@ -88,11 +92,12 @@ impl Lanes {
             return Ok(idle.remove(at));
         }
         drop(idle);
-        Lane::start(width, niceness, &self.count)
+        Lane::start(width, niceness, &self.counter)
     }
 
     /// Keeps the lane of a query that has finished, for a later one.
     pub(super) fn put_back(&self, lane: Lane) {
+        let _query = lane.threads.0.lock().query.take();
         if lane.threads.0.lock().niceness == Niceness::Middling {
             return;
         }
@@ -105,21 +110,23 @@ impl Lanes {
 }
 
 impl Lane {
-    fn start(width: usize, niceness: Niceness, count: &Arc<AtomicUsize>) -> io::Result<Self> {
-        let threads = Arc::new(Threads(Mutex::new(ThreadList { niceness, ..ThreadList::default() })));
+    fn start(width: usize, niceness: Niceness, counter: &Arc<()>) -> io::Result<Self> {
+        let threads = Arc::new(Threads(Mutex::new(ThreadList {
+            _counted: Arc::clone(counter),
+            niceness,
+            ..ThreadList::default()
+        })));
         let (starting, ending) = (Arc::clone(&threads), Arc::clone(&threads));
         let mut builder = Builder::new_multi_thread();
         builder.thread_name("ringscan-lane").worker_threads(width).thread_stack_size(STACK_BYTES);
         builder.on_thread_start(move || starting.add_current()).on_thread_stop(move || ending.remove_current());
         let runtime = builder.on_thread_unpark(charge_this_thread).enable_all().build()?;
-        count.fetch_add(1, Relaxed);
-        Ok(Self { handle: runtime.handle().clone(), runtime: Some(runtime), threads, count: Arc::clone(count) })
+        Ok(Self { handle: runtime.handle().clone(), runtime: Some(runtime), threads })
     }
 }
 
 impl Drop for Lane {
     fn drop(&mut self) {
-        self.count.fetch_sub(1, Relaxed);
         if let Some(runtime) = self.runtime.take() {
             runtime.shutdown_background();
         }
@@ -128,7 +135,7 @@ impl Drop for Lane {
 
 impl Threads {
     pub(super) fn work_for(&self, query: &Arc<Tracked>) {
-        self.0.lock().query = Arc::downgrade(query);
+        self.0.lock().query = Some(Arc::clone(query));
     }
 
     fn add_current(self: &Arc<Self>) {

@@ -267,6 +267,8 @@ impl Lines {
                 self.place(next, line);
             }
         }
+        // An overdue query that has lost its place may find one in the other line.
+        self.fill_places();
     }
 
     fn loser_to(&self, next: &Entry, line: Line) -> Option<u64> {

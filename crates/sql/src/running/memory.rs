@@ -4,7 +4,7 @@
 //! refusing any other fails its query. So:
 //!
 //! - Operators that can spill get three quarters of their query's fair share. The rest is for merging what they have spilled.
-//! - Small needs are met even from a full pool, up to a quarter over the limit.
+//! - Small needs are met even from a full pool, up to a quarter over the limit, or further once a query has given rows.
 //! - A query that is refused only because others hold memory is *crowded out*. It starts again when it has its
 //!   [turn](Budget::wait_for_turn), and then all that it could have alone is kept for it.
 
@@ -177,6 +177,11 @@ impl QueryPool {
             return true;
         }
         let cannot_restart = self.cannot_restart.load(Relaxed);
+        // The last merge of a sort goes on asking for a little as it gives its rows, and may be the only way to free the rest.
+        let is_merging = cannot_restart && self.query.is_some() && !reservation.consumer().can_spill();
+        if is_merging && wanted <= self.bytes_max / 4 && own_bytes <= self.bytes_max {
+            return true;
+        }
         // An operator that holds nothing has nothing to spill.
         if reservation.consumer().can_spill() && reservation.size() > 0 {
             let share = rivals.bytes_max / if cannot_restart { 1 } else { rivals.count + 1 };

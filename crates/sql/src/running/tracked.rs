@@ -207,7 +207,10 @@ impl Tracked {
 
     pub(super) fn run_on(self: &Arc<Self>, threads: &Arc<Threads>) {
         threads.work_for(self);
-        self.progress.lock().threads = Some((Arc::clone(threads), threads.processor_time()));
+        let mut progress = self.progress.lock();
+        if progress.last_record.is_none() {
+            progress.threads = Some((Arc::clone(threads), threads.processor_time()));
+        }
     }
 
     /// Has its threads give way to those of short queries.

@@ -64,5 +64,5 @@ fn look(host: &Host, backstop: &mut Backstop) -> bool {
     }
     host.gate.tick();
     let is_overflowing = backstop.look(&queries, host);
-    !queries.is_empty() || is_overflowing
+    !queries.is_empty() || is_overflowing || host.lanes.busy() > 0
 }
