@@ -135,7 +135,9 @@ def test_no_hidden_row_can_raise_an_error(start, config, is_on_workers):
 
 def has_secret(rows):
     buffers = [buffer for column in rows.columns for chunk in column.chunks for buffer in chunk.buffers() if buffer]
-    return any(b"secret" in buffer.to_pybytes() for buffer in buffers) or b"secret" in rows.schema.serialize().to_pybytes()
+    return (
+        any(b"secret" in buffer.to_pybytes() for buffer in buffers) or b"secret" in rows.schema.serialize().to_pybytes()
+    )
 
 
 def test_views_that_join_or_mask_give_nothing_away(start, config):

@@ -57,6 +57,9 @@ fn bench_binary(profile: &str, arguments: &[&str]) -> Result<(), String> {
     if arguments.iter().any(|argument| *argument == "--server" || argument.contains("tenants")) {
         cargo(&["build", "--locked", profile, "--bin=ringscan"])?;
     }
+    if arguments.iter().any(|argument| argument.split([',', '=']).any(|word| word == "python")) {
+        cargo(&["build", "--locked", profile, "--workspace", "--bins", "--lib"])?;
+    }
     let mut cargo = Command::new(env!("CARGO"));
     cargo.args(["run", "--locked", profile, "--bin=ringscan-bench", "--manifest-path"]).arg(root().join("Cargo.toml"));
     run(cargo.arg("--").args(arguments))

@@ -12,7 +12,7 @@ use crate::reader::{Ours, Reader};
 
 #[derive(Clone)]
 pub(crate) struct Packed {
-    folder: PathBuf,
+    pub(crate) folder: PathBuf,
     /// The size of the copies and their indexes.
     pub(crate) disk_bytes: u64,
 }

@@ -29,6 +29,15 @@ pub(crate) fn install(bench: &mut Bench<'_>) -> Result<PathBuf> {
     Ok(python)
 }
 
+/// Adds the Python package and the command line that were built beside this program, and returns the interpreter.
+pub(crate) fn install_ringscan(bench: &Bench<'_>) -> Result<PathBuf> {
+    let python = bench.python.clone().context("this case needs --peers")?;
+    let (source, built) =
+        (concat!(env!("CARGO_MANIFEST_DIR"), "/../python/python"), std::env::current_exe()?.with_file_name(""));
+    succeed(Command::new(&python).args(["-c", PEERS_SCRIPT, "install", source]).arg(built))?;
+    Ok(python)
+}
+
 /// The peers that read the Arrow files themselves, if peers were asked for.
 pub(crate) fn on_arrow(bench: &Bench<'_>) -> Vec<(&'static str, Reader)> {
     match &bench.python {
@@ -64,7 +73,7 @@ pub(crate) fn flights(bench: &Bench<'_>) -> Result<Option<Input>> {
     Ok(Some(Input { dataset, tables: vec![Table::listed("flights", folder, "arrow")?], bytes: 0 }))
 }
 
-fn reader(python: &Path, name: &str) -> Reader {
+pub(crate) fn reader(python: &Path, name: &str) -> Reader {
     Reader::Peer { python: python.into(), name: name.into() }
 }
 

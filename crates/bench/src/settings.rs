@@ -93,6 +93,8 @@ pub(crate) enum Case {
     Latency,
     /// One tenant's short queries, beside another that floods the server
     Tenants,
+    /// Importing Parquet, rows by number, and a filter from DuckDB. It needs --peers
+    Python,
     /// Queries that run together, over more data than memory
     Sharing,
     /// How long each chunk holds each lock

@@ -1,15 +1,38 @@
 //! The allocator, which counts each query's heap for a server.
 #![allow(unsafe_code)]
 
+use std::ops::Range;
+use std::ptr::{self, NonNull};
+
 use mimalloc::MiMalloc;
-use ringscan::internal::heap;
+use nix::sys::mman::{MmapAdvise, madvise};
+use ringscan::internal::{heap, limits};
 use ringscan_sql::MeteredAllocator;
 
 #[global_allocator]
 static ALLOCATOR: MeteredAllocator<MiMalloc> = MeteredAllocator::new(MiMalloc);
 
-/// Lets a server that is short of memory take back what mimalloc keeps for later.
-pub(crate) fn allow_trimming() {
+/// Keeps what the process holds close to what its queries hold. Without this, mimalloc has a huge page for each size of block on
+/// each thread, which comes to some 30 MiB a thread, and keeps what was freed for a second.
+pub(crate) fn tighten() {
     // SAFETY: the call takes no pointers, and any thread may make it at any time.
     let _ = heap::TRIM.set(|| unsafe { libmimalloc_sys::mi_collect(true) });
+    if let Some(arena) = first_arena()
+        && let Some(start) = NonNull::new(ptr::without_provenance_mut(arena.start))
+    {
+        // SAFETY: this advice changes no contents and no mapping.
+        let _ = unsafe { madvise(start, arena.len(), MmapAdvise::MADV_NOHUGEPAGE) };
+    }
+    // SAFETY: the only pointer may be null. It takes address space alone, in which mimalloc then asks for no huge pages.
+    unsafe { libmimalloc_sys::mi_reserve_os_memory_ex(limits::memory_bytes(), false, false, false, ptr::null_mut()) };
+}
+
+/// The mapping that mimalloc made when the program started.
+fn first_arena() -> Option<Range<usize>> {
+    let maps = std::fs::read_to_string("/proc/self/maps").ok()?;
+    let range = |line: &str| {
+        let (start, end) = line.split(' ').next()?.split_once('-')?;
+        Some(usize::from_str_radix(start, 16).ok()?..usize::from_str_radix(end, 16).ok()?)
+    };
+    maps.lines().filter_map(range).find(|range| range.contains(&maps.as_ptr().addr()))
 }

@@ -15,8 +15,9 @@ pub(crate) fn run(arguments: &CatArguments) -> Result<()> {
     arguments.engine.with_engine(MemoryGrowth::Background, |engine| {
         let mut output = Output::open(&arguments.output)?;
         let (runner, progress) = (Runner::new(output.needs_cleanup())?, Progress::start(engine));
-        let snapshot = runner.wait(arguments.casts.apply(engine.table(arguments.paths.source())).snapshot())?;
-        arguments.casts.check(&[snapshot.schema().clone()])?;
+        let snapshot =
+            runner.wait(arguments.reading.apply(engine.table(arguments.paths.readable_source()?)).snapshot())?;
+        arguments.reading.check(&[snapshot.schema().clone()])?;
         let (start, end) = arguments.rows.unwrap_or_default();
         let mut options =
             ScanOptions::new().with_rows((Bound::Included(start), end.map_or(Bound::Unbounded, Bound::Excluded)));

@@ -11,19 +11,19 @@ use ringscan::{MemoryGrowth, Snapshot, Table};
 use serde_json::json;
 
 use crate::arguments::{InspectArguments, InspectFormat};
-use crate::escape::escape_controls;
-use crate::output::write_table;
 use crate::progress::Progress;
 use crate::runner::Runner;
+use ringscan_writer::text::{escape_controls, write_table};
 
 const FILES_SHOWN_MAX: usize = 40;
 
 pub(crate) fn run(arguments: &InspectArguments) -> Result<()> {
     arguments.engine.with_engine(MemoryGrowth::Background, |engine| {
         let (runner, mut progress) = (Runner::new(false)?, Progress::start(engine));
-        let table = arguments.index_dir.iter().fold(engine.table(arguments.paths.source()), Table::with_index_dir);
-        let snapshot = runner.wait(arguments.casts.apply(table).snapshot())?;
-        arguments.casts.check(&[snapshot.schema().clone()])?;
+        let table =
+            arguments.index_dir.iter().fold(engine.table(arguments.paths.readable_source()?), Table::with_index_dir);
+        let snapshot = runner.wait(arguments.reading.apply(table).snapshot())?;
+        arguments.reading.check(&[snapshot.schema().clone()])?;
         let layout = runner.wait(snapshot.layout())?;
         progress.stop();
         if arguments.json || arguments.format == InspectFormat::Json {
@@ -140,5 +140,5 @@ fn cells(texts: impl Iterator<Item = impl AsRef<str>>) -> ArrayRef {
 
 fn write_cells(out: &mut impl Write, columns: Vec<(&str, ArrayRef)>) -> Result<()> {
     let table = RecordBatch::try_from_iter(columns)?;
-    write_table(out, &table.schema(), [Ok(table.clone())].into_iter(), false)
+    write_table(out, &table.schema(), [Ok(table.clone())].into_iter(), None)
 }

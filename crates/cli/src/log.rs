@@ -12,10 +12,11 @@ use tracing::{Event, Subscriber};
 use tracing_subscriber::layer::{Context, SubscriberExt};
 use tracing_subscriber::{EnvFilter, Layer};
 
-use crate::escape::printable;
+use ringscan_writer::text::printable;
 
 /// `--stats` and `doctor` tell of the engine's fallbacks, so those are not among these.
-const WARNINGS: &str = "ringscan::index=warn,ringscan::cluster=warn,ringscan::query=warn,ringscan::server=warn";
+const WARNINGS: &str =
+    "ringscan::files=warn,ringscan::index=warn,ringscan::cluster=warn,ringscan::query=warn,ringscan::server=warn";
 const LINES_WAITING_MAX: usize = 1024;
 const FLUSH_PATIENCE: Duration = Duration::from_secs(1);
 

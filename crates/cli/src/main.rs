@@ -4,12 +4,13 @@ mod allocator;
 mod arguments;
 mod cat;
 mod doctor;
-mod escape;
+mod import;
 mod index;
 mod inspect;
 mod log;
 mod output;
 mod pack;
+mod pipes;
 mod progress;
 mod runner;
 mod serve;
@@ -55,6 +56,7 @@ fn run(command: &Command) -> Result<()> {
             let planner = thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, || sql::run(arguments))?;
             planner.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
         }),
+        Command::Import(arguments) => import::run(arguments),
         Command::Cat(arguments) => cat::run(arguments),
         Command::Inspect(arguments) => inspect::run(arguments),
         Command::Index(arguments) => index::run(arguments),
@@ -96,7 +98,11 @@ fn is_broken_pipe(error: &anyhow::Error) -> bool {
 }
 
 fn report(error: &anyhow::Error) {
-    let _ = writeln!(io::stderr(), "error: {}", escape::printable(&message_of(error), true));
+    let _ = writeln!(
+        io::stderr(),
+        "error: {}",
+        ringscan_writer::text::printable(&pipes::named_in(message_of(error)), true)
+    );
 }
 
 fn message_of(error: &anyhow::Error) -> String {

@@ -29,7 +29,7 @@ pub(crate) fn run(arguments: &PackArguments) -> Result<()> {
     })
 }
 
-fn summary(report: &PackReport) -> String {
+pub(crate) fn summary(report: &PackReport) -> String {
     let mut text = format!("files packed: {}", report.packed_files);
     if report.packed_files > 0 {
         let percent = report.written_bytes as f64 * 100.0 / report.arrow_bytes.max(1) as f64;

@@ -1,12 +1,13 @@
 //! A line on stderr that shows long work going on. It appears only on a terminal.
 
 use std::io::{self, IsTerminal};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{self, RecvTimeoutError::Timeout};
 use std::sync::{Mutex, OnceLock, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use indicatif::ProgressBar;
+use indicatif::{HumanCount, ProgressBar};
 use ringscan::Engine;
 use ringscan_stage::Stage;
 
@@ -20,6 +21,13 @@ static FILES: Mutex<Option<(usize, usize)>> = Mutex::new(None);
 
 pub(crate) fn count_files(done: usize, total: usize) {
     *FILES.lock().unwrap_or_else(PoisonError::into_inner) = Some((done, total));
+}
+
+static ROWS: AtomicU64 = AtomicU64::new(0);
+
+/// Has the line show rows that have been imported.
+pub(crate) fn add_rows(rows: usize) {
+    ROWS.fetch_add(rows as u64, Relaxed);
 }
 
 /// Has every line show what the process's stage downloads.
@@ -41,16 +49,20 @@ impl Progress {
             [usage.read_bytes, usage.cached_bytes, STAGE.get().map_or(0, Stage::downloaded_bytes)]
                 .map(|bytes| bytes as f64 / 1e9)
         };
-        let before = gigabytes();
+        let (before, rows_before) = (gigabytes(), ROWS.load(Relaxed));
         let draw = move || {
             let mut line = None;
             while stopped.recv_timeout(if line.is_none() { QUIET } else { TICK }) == Err(Timeout) {
                 let (now, seconds) = (gigabytes(), began.elapsed().as_secs_f64());
                 let [read, cached, downloaded] = [0, 1, 2].map(|at| now[at] - before[at]);
-                let text = format!(
-                    "{seconds:.1} s, {read:.2} GB from disk, {cached:.2} GB from cache, {:.2} GB/s",
-                    (read + cached) / seconds
-                );
+                let text = match ROWS.load(Relaxed) - rows_before {
+                    0 if read + cached == 0.0 => format!("{seconds:.1} s"),
+                    0 => format!(
+                        "{seconds:.1} s, {read:.2} GB from disk, {cached:.2} GB from cache, {:.2} GB/s",
+                        (read + cached) / seconds
+                    ),
+                    rows => format!("{seconds:.1} s, {} rows written", HumanCount(rows)),
+                };
                 let text = if downloaded > 0.0 { format!("{text}, {downloaded:.2} GB downloaded") } else { text };
                 let files = *FILES.lock().unwrap_or_else(PoisonError::into_inner);
                 let text = files.map(|(done, total)| format!("{done} of {total} files, ")).unwrap_or_default() + &text;

@@ -105,6 +105,7 @@ impl Error {
         match error {
             ringscan_ipc_reader::Error::Unsupported(_) => Self::new(ErrorKind::Unsupported, error),
             ringscan_ipc_reader::Error::Damaged(_) => Self::new(ErrorKind::Damaged, format_args!("damaged: {error}")),
+            ringscan_ipc_reader::Error::Unstarted => Self::new(ErrorKind::NotFound, error),
             ringscan_ipc_reader::Error::Limit(_) => Self::new(ErrorKind::Limit, error),
         }
     }
@@ -137,6 +138,11 @@ impl Error {
     pub(crate) fn in_column(mut self, name: impl Into<String>) -> Self {
         Arc::make_mut(&mut self.0).column.get_or_insert_with(|| name.into());
         self
+    }
+
+    /// Whether a growing stream has not got as far as its schema.
+    pub(crate) fn is_unstarted(&self) -> bool {
+        self.kind() == ErrorKind::NotFound && self.message() == ringscan_ipc_reader::Error::Unstarted.to_string()
     }
 
     /// Without the file and the column.

@@ -21,6 +21,7 @@
 //! | --- | --- |
 //! | Read record batches, blocking or as a `Stream` | [`Engine::scan`], [`Snapshot::scan`] |
 //! | Read only the rows that pass a filter | [`ScanOptions::with_filter`] |
+//! | Get rows by their numbers | [`Table::take`] |
 //! | Follow a folder or a list of files as it changes | [`Table`] |
 //! | Work a column at a time | [`Engine::prefetch`], [`Engine::materialize`] |
 //! | See what the engine is doing | [`Engine::stats`] |
@@ -67,9 +68,9 @@ pub mod internal {
     pub use crate::api::Hooks;
     pub use crate::filter::{ColumnZones, ScanFilter, ZoneTable};
     pub use crate::format::packed::is_packed_directory;
-    pub use crate::io::{LocalCopy, Object, Remote, as_url, list_objects};
+    pub use crate::io::{LocalCopy, Object, Remote, as_url, list_objects, local_path};
     pub use crate::scan::Pushdown;
     pub use crate::size::{Size, parse_size};
-    pub use crate::table::{ColumnLayout, FileLayout, Layout, ObjectVersion, TableListing, conflict_of};
-    pub use crate::types::distinct_names;
+    pub use crate::table::{ColumnLayout, FileLayout, Layout, ObjectVersion, TableListing, conflict_of, folder_value};
+    pub use crate::types::{conform, distinct_names, widen};
 }

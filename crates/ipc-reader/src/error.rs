@@ -17,6 +17,9 @@ pub enum Error {
     /// The file passes one of the [`limits`](crate::limits).
     #[error("{0}")]
     Limit(String),
+    /// A stream that is being appended to has no whole schema yet.
+    #[error("the stream has no schema yet")]
+    Unstarted,
 }
 
 impl From<ArrowError> for Error {

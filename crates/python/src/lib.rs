@@ -1,24 +1,26 @@
 //! The native half of the Python package. `python/ringscan/__init__.py` is what users see.
 
 mod errors;
+mod frame;
 mod functions;
+mod parameters;
 mod provider;
 mod rows;
+mod script;
+mod values;
 mod waiting;
 
 use std::path::PathBuf;
-use std::sync::Arc;
 
-use datafusion::physical_plan::common::collect;
-use datafusion::sql::parser::Statement;
-use datafusion::sql::sqlparser::ast;
 use pyo3::prelude::*;
 use ringscan::{Column, IoBackend, MemoryGrowth, PageSize, ScanOptions, SortKey, Source};
-use ringscan_sql::{Session, on_spare_thread, with_deep_stack};
+use ringscan_sql::{ReadOptions, Session, on_spare_thread, with_deep_stack};
 use ringscan_stage::Stage;
 use serde_json::json;
 
-use self::errors::{from_engine, invalid};
+use self::errors::{external, from_engine, from_sql, invalid};
+use self::frame::Frame;
+use self::parameters::Parameter;
 use self::provider::Table;
 use self::rows::Rows;
 use self::waiting::{Local, wait};
@@ -36,6 +38,77 @@ enum Paths {
 enum Pick {
     Position(usize),
     Name(String),
+}
+
+impl From<Pick> for Column {
+    fn from(pick: Pick) -> Self {
+        match pick {
+            Pick::Position(at) => at.into(),
+            Pick::Name(name) => name.into(),
+        }
+    }
+}
+
+/// What `Engine.table` takes.
+#[derive(FromPyObject)]
+struct Definition {
+    paths: Paths,
+    /// Each key's name, and whether it descends.
+    sorted_by: Vec<(String, bool)>,
+    index_dir: Option<PathBuf>,
+    cast: Vec<(String, String)>,
+    append_only: bool,
+    infer_hive_types: bool,
+    input_format: Option<String>,
+    csv_delimiter: Option<String>,
+    csv_skip_rows: usize,
+    csv_no_header: bool,
+    csv_encoding: Option<String>,
+}
+
+impl Definition {
+    fn table(self, engine: &ringscan::Engine) -> Result<ringscan::Table, String> {
+        let mut table = engine.table(match self.paths {
+            Paths::One(path) => path.into(),
+            Paths::Many(paths) => Source::files(paths),
+        });
+        for (name, data_type) in self.cast {
+            table = table.with_column_type(name, ringscan_sql::parse_type(&data_type)?);
+        }
+        let key = |(name, descends)| if descends { SortKey::descending(name) } else { SortKey::ascending(name) };
+        let table = table.with_sort_order(self.sorted_by.into_iter().map(key)).with_append_only(self.append_only);
+        let table = self.index_dir.into_iter().fold(table, ringscan::Table::with_index_dir);
+
+        let mut options =
+            ReadOptions::new().with_csv_skip_rows(self.csv_skip_rows).with_csv_header(!self.csv_no_header);
+        if let Some(format) = self.input_format {
+            options = options.with_format(format.parse()?);
+        }
+        if let Some(delimiter) = self.csv_delimiter {
+            options = options.with_csv_delimiter(ReadOptions::parse_delimiter(&delimiter)?);
+        }
+        let options = self.csv_encoding.into_iter().fold(options, ReadOptions::with_csv_encoding);
+        Ok(options.apply(table.with_inferred_hive_types(self.infer_hive_types)))
+    }
+}
+
+/// What can have a name in SQL.
+#[derive(FromPyObject)]
+enum Relation<'py> {
+    Files(PyRef<'py, Table>),
+    Memory(PyRef<'py, Frame>),
+}
+
+impl Relation<'_> {
+    fn register(&self, py: Python<'_>, session: &Session, name: String) -> PyResult<()> {
+        // This drops any view that had the name.
+        with_deep_stack(|| match self {
+            Self::Files(table) => table.0.get(py).map(|table| session.register(name, table.clone())),
+            Self::Memory(frame) => {
+                session.register_rows(name, &frame.schema, &frame.batches).map_err(|error| from_sql(py, &error))
+            }
+        })
+    }
 }
 
 #[pyclass(frozen)]
@@ -80,54 +153,44 @@ impl Engine {
         Ok(Self(Local::new((engine, builder.build().map_err(|error| invalid(py, error.message()))?))))
     }
 
-    /// `sorted_by` has each key's name, and whether it descends.
-    fn table(
-        &self,
-        py: Python<'_>,
-        paths: Paths,
-        sorted_by: Vec<(String, bool)>,
-        index_dir: Option<PathBuf>,
-    ) -> PyResult<Table> {
-        let table = self.0.get(py)?.0.table(match paths {
-            Paths::One(path) => path.into(),
-            Paths::Many(paths) => Source::files(paths),
-        });
-        let key = |(name, descends)| if descends { SortKey::descending(name) } else { SortKey::ascending(name) };
-        let table = table.with_sort_order(sorted_by.into_iter().map(key));
-        Ok(Table(Local::new(index_dir.into_iter().fold(table, ringscan::Table::with_index_dir))))
+    fn table(&self, py: Python<'_>, definition: Definition) -> PyResult<Table> {
+        Ok(Table(Local::new(definition.table(&self.0.get(py)?.0).map_err(|message| invalid(py, message))?)))
     }
 
-    fn register(&self, py: Python<'_>, name: String, table: &Table) -> PyResult<()> {
-        let (session, table) = (&self.0.get(py)?.1, table.0.get(py)?.clone());
-        // This drops any view that had the name.
-        with_deep_stack(|| session.register(name, table));
-        Ok(())
+    fn register(&self, py: Python<'_>, name: String, relation: Relation<'_>) -> PyResult<()> {
+        relation.register(py, &self.0.get(py)?.1, name)
+    }
+
+    fn unregister(&self, py: Python<'_>, name: &str) -> PyResult<bool> {
+        let session = &self.0.get(py)?.1;
+        Ok(with_deep_stack(|| session.unregister(name)))
     }
 
     fn is_registered(&self, py: Python<'_>, name: &str) -> PyResult<bool> {
         Ok(self.0.get(py)?.1.is_registered(name))
     }
 
-    /// The result, and whether the statement changed a setting.
-    fn sql(&self, py: Python<'_>, query: String) -> PyResult<(Rows, bool)> {
-        let session = self.0.get(py)?.1.clone();
-        let planning = async move {
-            let Ok([statement]) = <[_; 1]>::try_from(Session::parse(&query)?) else { return Ok(None) };
-            let is_setting = match &statement {
-                Statement::Statement(sql) => matches!(**sql, ast::Statement::Set(_)),
-                other => matches!(other, Statement::Reset(_)),
-            };
-            let prepared = session.prepare(statement).await?;
-            let query = prepared.query().await?;
-            let schema = query.schema();
-            // What writes happens now and once, whoever reads its count.
-            let rows = match prepared.writes() {
-                true => Rows::of_batches(schema, collect(query.run().await?).await?),
-                false => Rows::of_query(schema, Arc::new(prepared)),
-            };
-            Ok(Some((rows, is_setting)))
-        };
-        wait(py, on_spare_thread(planning))?.ok_or_else(|| invalid(py, "the query must be exactly one statement"))
+    /// Splits a script into its statements, with each `?` numbered, and gives the names of all its parameters.
+    #[staticmethod]
+    fn split(py: Python<'_>, script: String) -> PyResult<(Vec<String>, Vec<String>)> {
+        wait(py, on_spare_thread(script::split(script)))
+    }
+
+    /// The result of one statement, and whether it changed a setting.
+    fn sql(&self, py: Python<'_>, statement: String, values: Vec<(String, Parameter)>) -> PyResult<(Rows, bool)> {
+        let values = parameters::bind(values).map_err(|message| invalid(py, message))?;
+        wait(py, on_spare_thread(script::run(self.0.get(py)?.1.clone(), statement, values)))
+    }
+
+    /// The result of a query of one table, which it calls `t`. The rows keep their order.
+    fn query_of(&self, py: Python<'_>, relation: Relation<'_>, query: String) -> PyResult<Rows> {
+        let session = self.0.get(py)?.1.in_file_order(1).map_err(|error| from_sql(py, &error))?;
+        relation.register(py, &session, "t".into())?;
+        Ok(wait(py, on_spare_thread(script::run(session.restricted(), query, None)))?.0)
+    }
+
+    fn take_notices(&self, py: Python<'_>) -> PyResult<Vec<String>> {
+        Ok(self.0.get(py)?.0.take_notices())
     }
 
     /// As JSON.
@@ -155,16 +218,19 @@ impl Engine {
 
 #[pyfunction]
 fn scan(py: Python<'_>, table: &Table, columns: Option<Vec<Pick>>, start: u64, end: Option<u64>) -> PyResult<Rows> {
-    let column = |pick| match pick {
-        Pick::Position(at) => Column::from(at),
-        Pick::Name(name) => name.into(),
-    };
     let options = end.map_or(ScanOptions::new().with_rows(start..), |end| ScanOptions::new().with_rows(start..end));
-    let options =
-        columns.into_iter().fold(options, |options, picks| options.with_columns(picks.into_iter().map(column)));
+    let options = columns.into_iter().fold(options, ScanOptions::with_columns);
     let snapshot = table.snapshot(py)?;
     let schema = snapshot.scan(&options).map_err(|error| from_engine(py, &error))?.schema();
     Ok(Rows::of_scan(schema, snapshot, options))
+}
+
+#[pyfunction]
+fn take(py: Python<'_>, table: &Table, rows: Vec<u64>, columns: Option<Vec<Pick>>) -> PyResult<Rows> {
+    let snapshot = table.snapshot(py)?;
+    let columns = columns.unwrap_or_else(|| (0..snapshot.schema().fields().len()).map(Pick::Position).collect());
+    let batch = wait(py, futures::TryFutureExt::map_err(snapshot.take(rows, columns), external))?;
+    Ok(Rows::of_batches(batch.schema(), vec![batch]))
 }
 
 #[pymodule]
@@ -172,6 +238,9 @@ fn _ringscan(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<Engine>()?;
     module.add_class::<Table>()?;
     module.add_class::<Rows>()?;
+    module.add_class::<Frame>()?;
+    module.add_function(wrap_pyfunction!(take, module)?)?;
+    module.add_function(wrap_pyfunction!(frame::schema_metadata, module)?)?;
     module.add_function(wrap_pyfunction!(scan, module)?)?;
     module.add_function(wrap_pyfunction!(functions::scalar_functions, module)?)?;
     module.add_function(wrap_pyfunction!(functions::aggregate_functions, module)?)?;

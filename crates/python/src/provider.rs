@@ -7,7 +7,7 @@ use futures::TryFutureExt;
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 use ringscan::{PackOptions, Snapshot};
-use ringscan_sql::RingscanTable;
+use ringscan_sql::{RingscanTable, describe};
 
 use crate::errors::{external, size};
 use crate::waiting::{Local, runtime, wait};
@@ -23,8 +23,9 @@ impl Table {
 
 #[pymethods]
 impl Table {
-    fn check(&self, py: Python<'_>) -> PyResult<()> {
-        self.snapshot(py).map(drop)
+    /// Fails unless the table can be read.
+    fn is_arrow(&self, py: Python<'_>) -> PyResult<bool> {
+        Ok(wait(py, describe(self.0.get(py)?))?.snapshot.is_some())
     }
 
     fn build_index(&self, py: Python<'_>) -> PyResult<usize> {

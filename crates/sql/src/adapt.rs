@@ -7,12 +7,14 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayData, ArrayRef, AsArray, BooleanArray, MutableArrayData, StructArray, make_array};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions, StructArray, make_array};
 use arrow::compute::{cast, nullif};
 use arrow::datatypes::DataType::{self, *};
-use arrow::datatypes::{Field, FieldRef};
+use arrow::datatypes::{Field, Schema, SchemaRef};
 use arrow::error::Result;
+use ringscan::internal::distinct_names;
 pub(crate) use ringscan_functions::values;
+pub use ringscan_writer::{compact, map_children};
 
 /// A field as SQL sees it.
 pub(crate) fn sql_field(field: &Field) -> Field {
@@ -32,51 +34,18 @@ fn sql_type(data_type: &DataType) -> DataType {
     }
 }
 
-/// The same type, with each field that is directly inside it changed.
-pub fn map_children(data_type: &DataType, change: impl Fn(&Field) -> Field) -> DataType {
-    let field = |field: &FieldRef| Arc::new(change(field));
-    match data_type {
-        List(item) => List(field(item)),
-        LargeList(item) => LargeList(field(item)),
-        ListView(item) => ListView(field(item)),
-        LargeListView(item) => LargeListView(field(item)),
-        FixedSizeList(item, size) => FixedSizeList(field(item), *size),
-        Map(entries, sorted) => Map(field(entries), *sorted),
-        Struct(fields) => Struct(fields.iter().map(field).collect()),
-        Union(fields, mode) => Union(fields.iter().map(|(code, member)| (code, field(member))).collect(), *mode),
-        RunEndEncoded(ends, values) => RunEndEncoded(Arc::clone(ends), field(values)),
-        Dictionary(keys, values) => {
-            Dictionary(keys.clone(), change(&Field::new("", DataType::clone(values), true)).data_type().clone().into())
-        }
-        other => other.clone(),
-    }
-}
-
-/// The same values, with nothing behind them that they do not use, except in dictionaries. An IPC writer would
-/// store every buffer behind a slice of views, whole, with each batch.
-pub fn compact(column: &ArrayRef) -> Result<ArrayRef> {
-    Ok(match column.data_type() {
-        Utf8View => Arc::new(column.as_string_view().gc()),
-        BinaryView => Arc::new(column.as_binary_view().gc()),
-        List(_) | LargeList(_) | ListView(_) | LargeListView(_) | FixedSizeList(..) | Map(..) | Struct(_)
-        | Union(..) => {
-            let data = column.to_data();
-            let mut copy = MutableArrayData::new(vec![&data], false, data.len());
-            copy.try_extend(0, 0, data.len())?;
-            without_spare_views(copy.freeze())?
-        }
-        _ => Arc::clone(column),
-    })
-}
-
-fn without_spare_views(data: ArrayData) -> Result<ArrayRef> {
-    if data.child_data().is_empty() || matches!(data.data_type(), Dictionary(..)) {
-        let array = make_array(data);
-        return if matches!(array.data_type(), Utf8View | BinaryView) { compact(&array) } else { Ok(array) };
-    }
-    let children = data.child_data().iter().map(|child| Ok(without_spare_views(child.clone())?.to_data()));
-    let children = children.collect::<Result<_>>()?;
-    Ok(make_array(data.into_builder().child_data(children).build()?))
+/// Rows from elsewhere, as SQL sees those of a table.
+pub(crate) fn adapt_all(schema: &Schema, batches: &[RecordBatch]) -> Result<(SchemaRef, Vec<RecordBatch>)> {
+    let named = schema.fields().iter().zip(distinct_names(schema.fields()));
+    let fields: Vec<_> = named.map(|(field, name)| sql_field(field).with_name(name).with_nullable(true)).collect();
+    let schema = Arc::new(Schema::new(fields));
+    let adapted = |batch: &RecordBatch| {
+        let columns =
+            batch.columns().iter().zip(schema.fields()).map(|(column, field)| adapt(column, field.data_type()));
+        let counted = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+        RecordBatch::try_new_with_options(Arc::clone(&schema), columns.collect::<Result<_>>()?, &counted)
+    };
+    Ok((Arc::clone(&schema), batches.iter().map(adapted).collect::<Result<_>>()?))
 }
 
 /// `to` is the [`sql_field`] type of the array's own.

@@ -15,6 +15,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 
+use crate::formats::OtherSource;
 use crate::source::{Distributed, RingscanSource};
 
 /// Each partition's share of the query memory holds this many batches.
@@ -52,6 +53,8 @@ impl BatchSize {
         })?;
         let scanned_bytes =
             RingscanSource::all_in(plan.as_ref(), distributed).into_iter().filter_map(RingscanSource::row_bytes);
+        let scanned_bytes =
+            scanned_bytes.chain(OtherSource::all_in(plan.as_ref()).into_iter().map(|scan| scan.row_bytes));
         let row_bytes = reserved_bytes.max(scanned_bytes.max().unwrap_or(0) as usize);
         let partition_bytes = memory_bytes / config.execution.target_partitions.max(1);
         let share_bytes = partition_bytes / BATCHES_PER_PARTITION / if sorts { SORTS_AT_ONCE } else { 1 };

@@ -21,6 +21,7 @@ use datafusion::sql::sqlparser::ast;
 use parking_lot::{Mutex, RwLock};
 use ringscan::Table;
 
+use crate::formats::{self, OtherTable};
 use crate::planning::plan_statement;
 use crate::table::QueryListing;
 use crate::{Distributed, RingscanTable};
@@ -28,8 +29,8 @@ use crate::{Distributed, RingscanTable};
 /// How long the schema of a table in object storage may stand in for a listing, where a statement is only described.
 const REMEMBERED_SCHEMA_AGE_MAX: Duration = Duration::from_secs(300);
 
-/// The tables that a statement has named so far.
-pub(crate) type Named = Arc<Mutex<BTreeMap<String, (Arc<RingscanTable>, QueryListing)>>>;
+/// The tables that a statement has named so far, with the listings of those that are Arrow.
+pub(crate) type Named = Arc<Mutex<BTreeMap<String, (Arc<dyn TableProvider>, Option<QueryListing>)>>>;
 
 /// The statement that is being planned.
 #[derive(Clone, Default)]
@@ -91,6 +92,8 @@ enum Registered {
     Table(Table),
     /// It is planned anew for each statement, and so sees the columns that new files bring.
     View(Arc<Statement>),
+    /// Rows in memory.
+    Rows(Arc<dyn TableProvider>),
 }
 
 pub(crate) struct Tables {
@@ -131,6 +134,10 @@ impl Tables {
         self.insert(name, Registered::View(Arc::new(query)));
     }
 
+    pub(crate) fn register_rows(&self, name: String, rows: Arc<dyn TableProvider>) {
+        self.insert(name, Registered::Rows(rows));
+    }
+
     fn insert(&self, name: String, registered: Registered) {
         self.registered.lock().insert(name.clone(), registered);
         self.schemas.lock().remove(&name);
@@ -153,7 +160,7 @@ impl Tables {
     pub(crate) fn registered(&self) -> Vec<(String, Table)> {
         let table = |(name, registered): (&String, &Registered)| match registered {
             Registered::Table(table) => Some((name.clone(), table.clone())),
-            Registered::View(_) => None,
+            Registered::View(_) | Registered::Rows(_) => None,
         };
         self.registered.lock().iter().filter_map(table).collect()
     }
@@ -171,6 +178,7 @@ impl Tables {
         match self.find_registered(name).or_else(|| self.find_path(name)) {
             Some((name, Registered::Table(table))) => self.list(name, table).await.map(Some),
             Some((name, Registered::View(query))) => self.plan_view(name, &query).await.map(Some),
+            Some((_, Registered::Rows(rows))) => Ok(Some(rows)),
             None => Ok(None),
         }
     }
@@ -186,7 +194,7 @@ impl Tables {
             return Ok(Arc::new(EmptyTable::new(Arc::clone(schema))));
         }
         let is_remembered = table.is_in_object_storage() && self.is_registered(&name);
-        let (provider, snapshot) = RingscanTable::for_statement(table).await?;
+        let (provider, snapshot) = open(table).await?;
         if is_remembered {
             self.schemas.lock().insert(name.clone(), (provider.schema(), Instant::now()));
         }
@@ -210,9 +218,23 @@ impl Tables {
         if !PLANNING.try_with(|planning| planning.paths.iter().any(|path| path == name)).unwrap_or(true) {
             return None;
         }
-        let is_path = name.contains(['/', '.', '*', '?', '[']) || Path::new(name).exists();
+        let is_path =
+            name.contains(['/', '.', '*', '?', '[']) || name == "-" || name == "~" || Path::new(name).exists();
         Some((name.to_owned(), Registered::Table(is_path.then(|| (self.paths)(name))??)))
     }
+}
+
+/// A table as Arrow, or failing that in another format.
+async fn open(table: Table) -> Result<(Arc<dyn TableProvider>, Option<QueryListing>)> {
+    let as_arrow = RingscanTable::for_statement(table.clone()).await;
+    let may_be_other = match &as_arrow {
+        Ok((_, listing)) => listing.get().is_some_and(|listing| listing.schema().fields().is_empty()),
+        Err(error) => crate::engine_error(error).is_some_and(formats::may_be_other),
+    };
+    if may_be_other && let Some(other) = OtherTable::open(&table).await? {
+        return Ok((Arc::new(other), None));
+    }
+    as_arrow.map(|(provider, listing)| (provider as _, Some(listing)))
 }
 
 #[async_trait]
@@ -232,7 +254,7 @@ impl SchemaProvider for Tables {
 
     async fn table_type(&self, name: &str) -> Result<Option<TableType>> {
         match self.find_registered(name).filter(|_| !self.others.table_exist(name)) {
-            Some((_, Registered::Table(_))) => Ok(Some(TableType::Base)),
+            Some((_, Registered::Table(_) | Registered::Rows(_))) => Ok(Some(TableType::Base)),
             Some((_, Registered::View(_))) => Ok(Some(TableType::View)),
             None => self.others.table_type(name).await,
         }

@@ -55,7 +55,7 @@ impl RingscanTableFactory {
 
     /// Several locations are listed once, and stand for the files that they have then.
     async fn table(&self, locations: &[String]) -> Result<Table> {
-        let open = |location: &String| (self.open)(location.strip_prefix("file://").unwrap_or(location));
+        let open = |location: &String| (self.open)(location);
         let Some(table) = locations.first().map(open) else { return plan_err!("an Arrow table needs a LOCATION") };
         if locations.len() > 1 {
             let mut files = Vec::new();

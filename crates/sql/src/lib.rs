@@ -21,7 +21,8 @@
 //! ```
 //!
 //! A [`Session`] is a context that is set up for serving: it limits memory and concurrent queries, sees
-//! columns that new files bring, and finds `userId` without quotes.
+//! columns that new files bring, and finds `userId` without quotes. With the feature `other-formats`, its tables may
+//! also be Parquet, CSV or JSON lines.
 #![forbid(unsafe_code)]
 
 mod adapt;
@@ -29,9 +30,12 @@ mod batch_size;
 mod builder;
 mod catalog;
 mod compute;
+mod copy;
 mod dictionaries;
 mod early_states;
 mod factory;
+mod file_names;
+mod formats;
 mod guards;
 mod hive;
 mod identifiers;
@@ -42,8 +46,6 @@ mod query;
 mod rules;
 mod running;
 mod scan_filter;
-#[doc(hidden)]
-pub mod scratch;
 mod session;
 mod source;
 mod spills;
@@ -62,6 +64,9 @@ pub use adapt::{compact, map_children};
 pub use builder::SessionBuilder;
 pub use factory::RingscanTableFactory;
 #[doc(hidden)]
+pub use formats::{Described, describe};
+pub use formats::{FileFormat, ReadOptions};
+#[doc(hidden)]
 pub use guards::guard_task;
 pub use options::RingscanOptions;
 #[doc(hidden)]
@@ -79,7 +84,7 @@ pub use statement::query_to_kill;
 pub use table::RingscanTable;
 pub use tenant::Tenant;
 #[doc(hidden)]
-pub use text::{from_client, split_statements};
+pub use text::{from_client, parameter_names, parse_type, split_statements, with_numbered_marks};
 #[doc(hidden)]
 pub use threads::{STACK_BYTES, on_spare_thread, with_deep_stack};
 #[doc(hidden)]

@@ -10,7 +10,7 @@ use ringscan::internal::conflict_of;
 use ringscan_datafusion_fixes::logical_plan;
 
 use crate::identifiers::Spellings;
-use crate::{RingscanTable, external};
+use crate::{RingscanTable, external, file_names};
 
 pub(crate) const ONLY_QUERIES: &str = "only queries of the registered tables are allowed here";
 
@@ -28,7 +28,7 @@ pub(crate) async fn plan_statement(
     if must_be_query && queries.verify_plan(&plan).is_err() {
         return plan_err!("{ONLY_QUERIES}");
     }
-    Ok(plan)
+    file_names::resolve(plan)
 }
 
 /// Tries the spellings that the tables have for their columns.

@@ -10,7 +10,7 @@ use arrow::datatypes::{Schema, SchemaRef};
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{ParamValues, plan_err};
 use datafusion::datasource::TableProvider;
-use datafusion::datasource::listing::{ListingTable, ListingTableUrl};
+use datafusion::datasource::listing::ListingTable;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::memory_pool::MemoryPool;
 use datafusion::execution::runtime_env::RuntimeEnv;
@@ -18,19 +18,20 @@ use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStat
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{ExecutionPlan, execute_stream};
+use datafusion::physical_plan::{ExecutionPlan, execute_stream, execute_stream_partitioned};
 use futures::{StreamExt, stream};
 use tracing::{Instrument, Span};
 
 use crate::batch_size::{BatchSize, SizeFilterBatches};
 use crate::early_states::with_early_states;
+use crate::formats::{OtherSource, OtherTable};
 use crate::running::{Begun, Demand, Execution, Host, QueryStream, Tracked};
 use crate::source::{Distributed, RingscanSource, after_travel};
 use crate::system::SystemTable;
 use crate::table::{QueryListing, RingscanTable};
 use crate::tenant::Caller;
 use crate::views::{Planner, conceal, conceal_metadata, has_barrier};
-use crate::{guards, spills};
+use crate::{copy, guards, spills};
 
 const PANDAS: &str = "pandas";
 
@@ -73,6 +74,7 @@ impl Prepared {
             if let Some(RingscanTable { table, .. }) = table.downcast_ref() {
                 paths.extend(table.listing().await.map_err(crate::external)?.paths().into_iter().map(PathBuf::from));
             }
+            paths.extend(table.downcast_ref::<OtherTable>().into_iter().flat_map(OtherTable::paths).map(PathBuf::from));
             let urls = table.downcast_ref::<ListingTable>().map_or(&[][..], |table| table.table_paths());
             for url in urls.iter().filter(|url| url.scheme() == "file") {
                 let store = self.state.runtime_env().object_store(url)?;
@@ -117,8 +119,7 @@ impl Prepared {
         let mut target = None;
         self.logical.apply(|node| {
             if let LogicalPlan::Copy(copy) = node {
-                let url = ListingTableUrl::parse(&copy.output_url)?;
-                target = url.get_url().to_file_path().ok().and_then(|path| file(&path));
+                target = copy::local_target(copy)?.and_then(|(path, _)| file(&path));
             }
             Ok(TreeNodeRecursion::Continue)
         })?;
@@ -146,6 +147,14 @@ impl Prepared {
         self.is_kill || !self.tables.is_empty() && self.tables.iter().all(|table| table.is::<SystemTable>())
     }
 
+    /// Whether it reads a table that workers cannot: one of another format, or one whose files are growing.
+    fn has_local_tables(&self) -> bool {
+        self.tables.iter().any(|table| {
+            table.is::<OtherTable>()
+                || table.downcast_ref::<RingscanTable>().is_some_and(|it| it.table.is_append_only())
+        })
+    }
+
     /// What a user is told of an error. The engine's errors name files and values, which may be behind a view.
     fn explainer(&self) -> impl Fn(DataFusionError) -> DataFusionError + Send + Clone + use<> {
         let (distributed, has_barrier) =
@@ -160,16 +169,17 @@ impl Prepared {
 
     async fn physical_plan(&self) -> Result<Arc<dyn ExecutionPlan>> {
         let is_distributed = self.state.config().get_extension::<Distributed>().is_some();
-        if is_distributed && self.is_inquiry() {
-            // It has to be answered even if no worker is up.
+        let logical = copy::made_atomic(self.logical.clone())?;
+        // An inquiry has to be answered even if no worker is up.
+        if is_distributed && (self.is_inquiry() || self.has_local_tables()) {
             let local =
                 SessionStateBuilder::from(SessionState::clone(&self.state)).with_query_planner(Arc::new(Planner));
-            return ringscan_datafusion_fixes::physical_plan(&local.build(), &self.logical).await;
+            return ringscan_datafusion_fixes::physical_plan(&local.build(), &logical).await;
         }
         if Tracked::current().is_none() {
-            return ringscan_datafusion_fixes::physical_plan(&self.state, &self.logical).await;
+            return ringscan_datafusion_fixes::physical_plan(&self.state, &logical).await;
         }
-        let logical = guards::guard_windows(self.logical.clone())?;
+        let logical = guards::guard_windows(logical)?;
         let plan = ringscan_datafusion_fixes::physical_plan(&self.state, &logical).await?;
         let memory_bytes = self.caller.memory_bytes_max();
         if memory_bytes < self.host.budget.bytes_max && !is_distributed {
@@ -219,6 +229,11 @@ impl Query {
         Execution::start(self, begun).instrument(span).await
     }
 
+    /// Starts each partition of the plan by itself, outside the line. It is for a plan that only picks rows and columns.
+    pub fn into_partitions(self) -> Result<Vec<SendableRecordBatchStream>> {
+        execute_stream_partitioned(self.plan, self.prepared.state.task_ctx())
+    }
+
     pub(crate) async fn demand(&self) -> Demand {
         let Prepared { state, host, caller, .. } = &self.prepared;
         let scans = RingscanSource::all_in(self.plan.as_ref(), state.config().get_extension().as_deref());
@@ -229,6 +244,8 @@ impl Query {
                 bytes = scan.bytes_to_read(state.config()).await.saturating_add(bytes);
             }
         }
+        let bytes =
+            OtherSource::all_in(self.plan.as_ref()).iter().map(|scan| scan.bytes()).fold(bytes, u64::saturating_add);
         let (group, weight) = caller.group.clone().unwrap_or_default();
         Demand {
             tenant: caller.tenant_name().into(),
@@ -286,6 +303,7 @@ fn relabel(batch: RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
 
 pub(crate) fn with_remedy(error: DataFusionError) -> DataFusionError {
     match error.find_root() {
+        root if let Some(failure) = spills::failure_in(&root.to_string()) => DataFusionError::Execution(failure.into()),
         root if root.message().contains("spilling process has exceeded") => DataFusionError::ResourcesExhausted(
             "queries have spilled as much to disk as they may; raise --spill-limit, which is with_spill_bytes_max in Rust and datafusion.runtime.max_temp_directory_size in SET".into(),
         ),

@@ -4,11 +4,14 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use arrow::datatypes::SchemaRef;
+use arrow::array::RecordBatch;
+use arrow::datatypes::{Schema, SchemaRef};
 use datafusion::catalog::{
     CatalogProvider, CatalogProviderList, MemoryCatalogProvider, MemoryCatalogProviderList, SchemaProvider,
+    TableProvider,
 };
 use datafusion::common::{ParamValues, config_datafusion_err, plan_err};
+use datafusion::datasource::MemTable;
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder};
 use datafusion::logical_expr::LogicalPlan;
@@ -21,8 +24,9 @@ use crate::catalog::{PLANNING, PathTables, Planning, Tables, quoted_names};
 use crate::planning::{ONLY_QUERIES, plan_statement};
 use crate::query::{Prepared, with_remedy};
 use crate::running::{Begun, Host};
+use crate::source::InFileOrder;
 use crate::spills::with_locked_spills;
-use crate::table::providers_in;
+use crate::table::{QueryListing, providers_in};
 use crate::tenant::Caller;
 use crate::views::{Confined, Explaining, conceal_metadata};
 use crate::{QueryStream, RingscanOptions, RingscanTable, SessionBuilder, Tenant, statement, system, text};
@@ -108,6 +112,18 @@ impl Session {
         Ok(Self { caller: self.caller.clone(), ..fresh })
     }
 
+    /// A session with no tables, in which a query that only picks rows and columns keeps the order of the files. Its
+    /// [partitions](crate::Query::into_partitions) then follow one another.
+    #[doc(hidden)]
+    pub fn in_file_order(&self, partitions_max: usize) -> Result<Self> {
+        let fresh = self.without_tables()?;
+        let state = fresh.context.state_ref();
+        let mut state = state.write();
+        let config = state.config().clone().with_target_partitions(partitions_max).with_round_robin_repartition(false);
+        *state.config_mut() = config.with_extension(Arc::new(InFileOrder));
+        Ok(fresh)
+    }
+
     fn with_caller(&self, caller: Caller) -> Self {
         Self { caller, ..self.clone() }
     }
@@ -117,6 +133,19 @@ impl Session {
     /// SQL finds `Events` without quotes too, so that name also replaces a table or view that SQL created as `events`.
     pub fn register(&self, name: impl Into<String>, table: Table) {
         self.tables.register(name.into(), table);
+    }
+
+    /// Gives rows in memory a name, in place of any table that had it.
+    #[doc(hidden)]
+    pub fn register_rows(&self, name: impl Into<String>, schema: &Schema, batches: &[RecordBatch]) -> Result<()> {
+        let (schema, batches) = crate::adapt::adapt_all(schema, batches)?;
+        self.tables.register_rows(name.into(), Arc::new(MemTable::try_new(schema, vec![batches])?));
+        Ok(())
+    }
+
+    /// Takes away the table or view that has this name, and returns whether there was one. Its files stay.
+    pub fn unregister(&self, name: &str) -> bool {
+        self.tables.table_exist(name) && self.tables.deregister_table(name).is_ok()
     }
 
     /// Gives a query a name, in place of any table or view that had it. Each statement that uses it plans it anew, so it
@@ -306,10 +335,27 @@ impl Session {
         Ok(Prepared { text, ..self.plan(statement, false).await? })
     }
 
-    /// The same, for a query that has [begun](Self::begin). One that `is_described` must not be run, since it may have
+    /// The same, with values for its parameters, which `CREATE TABLE AS` and `CREATE VIEW` may have too.
+    #[doc(hidden)]
+    pub async fn prepare_with(&self, statement: Statement, values: &ParamValues) -> Result<Prepared> {
+        statement::check_size(&statement)?;
+        let text = statement.to_string().into();
+        Ok(Prepared { text, ..self.plan_with(statement, false, Some(values)).await? })
+    }
+
+    /// Like [`prepare`](Self::prepare), for a query that has [begun](Self::begin). One that `is_described` must not be run, since it may have
     /// only the recent schemas of tables in object storage.
     #[doc(hidden)]
-    pub async fn plan(&self, mut statement: Statement, is_described: bool) -> Result<Prepared> {
+    pub async fn plan(&self, statement: Statement, is_described: bool) -> Result<Prepared> {
+        self.plan_with(statement, is_described, None).await
+    }
+
+    async fn plan_with(
+        &self,
+        mut statement: Statement,
+        is_described: bool,
+        values: Option<&ParamValues>,
+    ) -> Result<Prepared> {
         let killed = statement::query_to_kill(&statement).filter(|_| self.caller.has_system_tables());
         if let Some(id) = killed {
             if !is_described {
@@ -327,6 +373,10 @@ impl Session {
         let named = Arc::clone(&planning.named);
         let planned = PLANNING.scope(planning, async {
             let logical = plan_statement(&self.state_for(&statement)?, statement, is_restricted).await?;
+            let logical = match values {
+                Some(values) => logical.replace_params_with_values(values)?,
+                None => logical,
+            };
             Ok((providers_in(&logical), self.execute(logical).await?))
         });
         let (tables, planned) = planned.await.map_err(with_remedy)?;
@@ -338,11 +388,10 @@ impl Session {
         }
         // A view that this statement has made would go on using these files for as long as they are kept.
         let has_rows = !logical.schema().fields().is_empty();
-        let input_schemas =
-            named.lock().values().filter_map(|(_, listing)| Some(Arc::clone(listing.get()?.schema()))).collect();
+        let input_schemas = named.lock().values().map(input_schema).collect();
         let ours = tables.iter().filter(|_| has_rows).filter_map(|table| table.downcast_ref::<RingscanTable>());
         let mut listings: Vec<_> = ours.map(|table| table.query_listing(&state)).collect();
-        listings.extend(named.lock().values().filter(|_| has_rows).map(|(_, listing)| Arc::clone(listing)));
+        listings.extend(named.lock().values().filter(|_| has_rows).filter_map(|(_, listing)| listing.clone()));
         Ok(Prepared {
             state: Arc::new(state),
             logical,
@@ -403,6 +452,14 @@ impl Session {
         }
         Ok(planned)
     }
+}
+
+/// A table's columns as its files have them.
+fn input_schema((table, listing): &(Arc<dyn TableProvider>, Option<QueryListing>)) -> SchemaRef {
+    listing
+        .as_ref()
+        .and_then(|listing| listing.get())
+        .map_or_else(|| table.schema(), |listing| Arc::clone(listing.schema()))
 }
 
 impl fmt::Debug for Session {

@@ -8,15 +8,16 @@
 //! A session has such a pair for as long as it has any spill file. It removes those of dead processes when it starts,
 //! and whenever it makes one.
 
+use std::error::Error;
 use std::fs::{self, DirBuilder};
-use std::io;
+use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock, Weak};
 
 use bytes::Bytes;
 use datafusion::common::exec_datafusion_err;
-use datafusion::error::Result;
+use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::disk_manager::{DiskManager, DiskManagerMode};
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::execution::{SpillFile, SpillWriter, TempFileFactory};
@@ -24,9 +25,11 @@ use futures::stream::BoxStream;
 use parking_lot::Mutex;
 use tempfile::{Builder, NamedTempFile};
 
-use crate::scratch;
+use ringscan_writer::scratch;
 
 const PREFIX: &str = "ringscan-spill-";
+const FAILURE_START: &str = "cannot spill to ";
+const FAILURE_END: &str = "; make room there, or set TMPDIR to another folder";
 const LOCK_SUFFIX: &str = ".lock";
 
 /// The same runtime, whose spills go to a locked folder. That is in the folder, and has the limits, that were set.
@@ -72,14 +75,16 @@ struct Spills {
 }
 
 impl Spills {
+    fn failure(&self, cause: &dyn Error) -> DataFusionError {
+        exec_datafusion_err!("{}", cannot_spill(&self.parent, cause))
+    }
+
     fn folder(&self) -> Result<Arc<Folder>> {
         let mut current = self.folder.lock();
         if let Some(folder) = current.upgrade() {
             return Ok(folder);
         }
-        let folder = Arc::new(Folder::create(&self.parent).map_err(|error| {
-            exec_datafusion_err!("cannot spill to {}: {error}; set TMPDIR to another folder", self.parent.display())
-        })?);
+        let folder = Arc::new(Folder::create(&self.parent).map_err(|error| self.failure(&error))?);
         *current = Arc::downgrade(&folder);
         Ok(folder)
     }
@@ -91,14 +96,17 @@ impl TempFileFactory for Spills {
         if let Some(settings) = self.settings.get().and_then(Weak::upgrade) {
             folder.files.set_max_temp_directory_size(settings.max_temp_directory_size())?;
         }
-        Ok(Arc::new(Spill { file: folder.files.create_tmp_file(description)?, _folder: folder }))
+        Ok(Arc::new(Spill {
+            file: folder.files.create_tmp_file(description).map_err(|error| self.failure(&error))?,
+            folder,
+        }))
     }
 }
 
 /// One of DataFusion's spill files, which keeps its folder locked. It may outlive its session.
 struct Spill {
     file: Arc<dyn SpillFile>,
-    _folder: Arc<Folder>,
+    folder: Arc<Folder>,
 }
 
 impl SpillFile for Spill {
@@ -115,8 +123,50 @@ impl SpillFile for Spill {
     }
 
     fn open_writer(&self) -> Result<Box<dyn SpillWriter>> {
-        self.file.open_writer()
+        let folder = self.folder.lock.path().parent().unwrap_or(Path::new("")).to_owned();
+        let writer =
+            self.file.open_writer().map_err(|error| exec_datafusion_err!("{}", cannot_spill(&folder, &error)))?;
+        Ok(Box::new(Writer { writer, folder }))
     }
+}
+
+/// Names the folder in its errors.
+struct Writer {
+    writer: Box<dyn SpillWriter>,
+    folder: PathBuf,
+}
+
+impl Write for Writer {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.writer.write(bytes).map_err(|error| {
+            let causes = std::iter::successors(error.get_ref().map(|it| it as &dyn Error), |&cause| cause.source());
+            let own = causes.filter_map(|cause| cause.downcast_ref::<io::Error>()).last().unwrap_or(&error);
+            match own.raw_os_error() {
+                Some(_) => io::Error::other(cannot_spill(&self.folder, own)),
+                None => error,
+            }
+        })
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.writer.flush()
+    }
+}
+
+impl SpillWriter for Writer {
+    fn finish(&mut self) -> Result<()> {
+        self.writer.finish()
+    }
+}
+
+fn cannot_spill(folder: &Path, cause: &dyn Error) -> String {
+    format!("{FAILURE_START}{}: {cause}{FAILURE_END}", folder.display())
+}
+
+/// Finds the message of a failed spill in what DataFusion and arrow have made of it.
+pub(crate) fn failure_in(message: &str) -> Option<&str> {
+    let failure = &message[message.find(FAILURE_START)?..];
+    Some(&failure[..failure.find(FAILURE_END)? + FAILURE_END.len()])
 }
 
 struct Folder {

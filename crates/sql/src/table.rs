@@ -18,6 +18,7 @@ use tokio::sync::OnceCell;
 
 use crate::adapt::sql_field;
 use crate::external;
+use crate::file_names::{self, FILE_COLUMN};
 use crate::hive::wanted_files;
 use crate::source::RingscanSource;
 
@@ -26,6 +27,7 @@ pub(crate) type QueryListing = Arc<OnceCell<TableListing>>;
 
 /// A session's id, and the time at which one of its queries began.
 type QueryKey = (String, i64);
+type Listed = (QueryKey, Weak<OnceCell<TableListing>>);
 
 /// A Ringscan [`Table`] as a DataFusion table.
 ///
@@ -38,7 +40,9 @@ pub struct RingscanTable {
     schema: SchemaRef,
     /// The listing that the schema came from, while the statement that took it is being planned.
     statement: Weak<OnceCell<TableListing>>,
-    queries: Mutex<Vec<(QueryKey, Weak<OnceCell<TableListing>>)>>,
+    queries: Arc<Mutex<Vec<Listed>>>,
+    /// Whether the last column is that of [`crate::file_names`].
+    has_file_names: bool,
 }
 
 impl RingscanTable {
@@ -60,7 +64,18 @@ impl RingscanTable {
     fn new(table: Table, stored: SchemaRef, statement: Weak<OnceCell<TableListing>>) -> Self {
         let names = distinct_names(stored.fields());
         let schema = with_fields(&stored, |at, field| sql_field(&field).with_name(&names[at]));
-        Self { table: table.with_earlier_schema(stored), schema, statement, queries: Mutex::default() }
+        Self {
+            table: table.with_earlier_schema(stored),
+            schema,
+            statement,
+            queries: Arc::default(),
+            has_file_names: false,
+        }
+    }
+
+    pub(crate) fn with_file_names(&self) -> Self {
+        let (table, statement, queries) = (self.table.clone(), self.statement.clone(), Arc::clone(&self.queries));
+        Self { table, schema: file_names::with_column(&self.schema), statement, queries, has_file_names: true }
     }
 
     pub(crate) fn query_listing(&self, state: &dyn Session) -> QueryListing {
@@ -130,6 +145,7 @@ impl TableProvider for RingscanTable {
         let listing = shared.get_or_try_init(|| self.table.listing()).await.map_err(external)?;
         let wanted = listing.folder_values().and_then(|values| wanted_files(values, &self.schema, filters, state));
         let snapshot = listing.snapshot(wanted).await.map_err(external)?;
+        let snapshot = if self.has_file_names { snapshot.with_paths_as(FILE_COLUMN) } else { snapshot };
         let unopened_files = listing.paths().len().saturating_sub(snapshot.paths().len());
         let columns = projection.cloned().unwrap_or_else(|| (0..self.schema.fields().len()).collect());
         let schema = Arc::new(self.schema.project(&columns)?);

@@ -1,7 +1,8 @@
 //! Work on the text of SQL, by its tokens.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
+use arrow::datatypes::DataType;
 use datafusion::common::plan_err;
 use datafusion::error::Result;
 use datafusion::sql::sqlparser::dialect::GenericDialect;
@@ -49,8 +50,34 @@ pub fn from_client(sql: &str) -> Result<String> {
 }
 
 /// The same, with no limit on its size.
-pub(crate) fn with_numbered_marks(sql: &str) -> Result<String> {
+pub fn with_numbered_marks(sql: &str) -> Result<String> {
     Ok(number_marks(sql, &tokens(sql)?))
+}
+
+/// The parameters that a script has, without their `$`.
+pub fn parameter_names(sql: &str) -> Result<BTreeSet<String>> {
+    let name = |token: TokenWithSpan| match token.token {
+        Token::Placeholder(mark) => Some(mark.strip_prefix('$')?.to_owned()),
+        _ => None,
+    };
+    Ok(tokens(sql)?.into_iter().filter_map(name).collect())
+}
+
+/// An Arrow type as people type it.
+pub fn parse_type(data_type: &str) -> Result<DataType, String> {
+    let plain = [
+        "Boolean", "Int8", "Int16", "Int32", "Int64", "UInt8", "UInt16", "UInt32", "UInt64", "Float32", "Float64",
+        "Utf8", "Date32",
+    ];
+    let spelt = match data_type.trim().to_ascii_lowercase().as_str() {
+        "string" | "str" => "Utf8",
+        "bool" => "Boolean",
+        "double" => "Float64",
+        other => plain.into_iter().find(|known| known.eq_ignore_ascii_case(other)).unwrap_or(data_type),
+    };
+    let unknown =
+        |_| format!("{data_type:?} is not an Arrow type; try Int64, Float64, Utf8, Decimal128(18, 2) or Timestamp(ms)");
+    spelt.parse().map_err(unknown)
 }
 
 fn number_marks(sql: &str, tokens: &[TokenWithSpan]) -> String {

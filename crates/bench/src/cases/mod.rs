@@ -6,6 +6,7 @@ mod own_files;
 mod packing;
 mod patterns;
 mod production;
+mod python;
 mod query;
 mod query_set;
 mod shapes;
@@ -95,6 +96,7 @@ fn run_case(bench: &mut Bench<'_>, case: Case) -> Result<()> {
         Case::Ring => load::ring(bench),
         Case::Latency => load::latency(bench),
         Case::Tenants => tenants::run(bench),
+        Case::Python => python::run(bench),
         Case::Sharing => load::sharing(bench),
         Case::Locks => load::locks(bench),
     }
@@ -112,6 +114,7 @@ fn parts(case: Case) -> Vec<&'static str> {
         Case::Computing => computing::PARTS.into(),
         Case::Patterns => patterns::PARTS.into(),
         Case::Skipping => skipping::PARTS.into(),
+        Case::Python => python::PARTS.into(),
         _ => Vec::new(),
     }
 }

@@ -194,7 +194,9 @@ impl User {
     async fn export(mut self, expected: Answer) -> Result<()> {
         while Instant::now() < self.end {
             let (mut batches, mut rows, mut sum) = (self.client.sql(EXPORT).await?, 0, 0);
-            while let Some(batch) = timeout(2 * HANG, batches.try_next()).await.context("an export hung")?? {
+            while let Some(batch) =
+                timeout(2 * HANG, batches.try_next()).await.context("an export hung")?.context(EXPORT)?
+            {
                 if rows == 0 {
                     sleep(Duration::from_millis(self.rng.random_range(0..10_000))).await;
                 }

@@ -4,7 +4,6 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
-use arrow::datatypes::{DataType, SchemaRef};
 use clap::{Args, ValueEnum, ValueHint};
 use ringscan::internal::{Size, parse_size};
 use ringscan::{Engine, IoBackend, MemoryGrowth, Table};
@@ -12,9 +11,11 @@ use ringscan_server::{Cluster, Security};
 use ringscan_sql::{Session, SessionBuilder};
 use ringscan_stage::{Stage, StageBuilder};
 
-use super::values::{SortedBy, parse_cast, parse_sorted_by, parse_table};
+use super::reading::{Formats, Reading};
+use super::values::{SortedBy, parse_sorted_by, parse_table};
+use crate::pipes;
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 #[command(next_help_heading = "Engine")]
 pub(crate) struct EngineArguments {
     /// Memory for reading, cache included, such as 256MiB or 25% [default: 25%]
@@ -33,7 +34,7 @@ pub(crate) struct EngineArguments {
     staging: Staging,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 #[command(next_help_heading = "Object storage")]
 pub(crate) struct Staging {
     /// Where objects are copied to, on local NVMe [default: ~/.cache/ringscan]
@@ -67,6 +68,11 @@ enum Io {
 }
 
 impl EngineArguments {
+    /// The same, with this much memory unless `--memory` was given.
+    pub(crate) fn or_memory(&self, bytes: usize) -> Self {
+        Self { memory: self.memory.or(Some(bytes)), ..self.clone() }
+    }
+
     /// Starts an engine, runs `work` on it, and prints the figures if they were asked for.
     pub(crate) fn with_engine(&self, growth: MemoryGrowth, work: impl FnOnce(&Engine) -> Result<()>) -> Result<()> {
         let backend = match self.io {
@@ -84,29 +90,9 @@ impl EngineArguments {
             if stage.downloaded_bytes() > 0 {
                 writeln!(std::io::stderr(), "downloaded:      {}", Size(stage.downloaded_bytes()))?;
             }
-            writeln!(std::io::stderr(), "{}", crate::escape::printable(&engine.stats().to_string(), true))?;
+            writeln!(std::io::stderr(), "{}", ringscan_writer::text::printable(&engine.stats().to_string(), true))?;
         }
         Ok(())
-    }
-}
-
-#[derive(Args, Clone)]
-pub(crate) struct Casts {
-    /// Read a column as this Arrow type, such as score=Float64, where files disagree
-    #[arg(long = "cast", value_name = "COLUMN=TYPE", value_parser = parse_cast)]
-    casts: Vec<(String, DataType)>,
-}
-
-impl Casts {
-    pub(crate) fn apply(&self, table: Table) -> Table {
-        self.casts.iter().fold(table, |table, (name, to)| table.with_column_type(name, to.clone()))
-    }
-
-    pub(crate) fn check(&self, schemas: &[SchemaRef]) -> Result<()> {
-        match self.casts.iter().find(|(name, _)| schemas.iter().all(|schema| schema.fields().find(name).is_none())) {
-            Some((name, _)) => bail!("--cast names the column {name:?}, which no file has"),
-            None => Ok(()),
-        }
     }
 }
 
@@ -126,22 +112,25 @@ pub(crate) struct SessionArguments {
     #[arg(long, value_name = "URL,...", value_delimiter = ',')]
     workers: Vec<String>,
     #[command(flatten)]
-    pub(crate) casts: Casts,
+    pub(crate) reading: Reading,
     /// Memory for sorts, joins and aggregates, which spill to disk past it where they can [default: two thirds of what --memory leaves]
     #[arg(long, value_name = "SIZE", value_parser = parse_size, help_heading = "Engine")]
     query_memory: Option<usize>,
     /// The most that they may have spilled to the temporary folder at once [default: 100GiB]
     #[arg(long, value_name = "SIZE", value_parser = parse_disk_size, help_heading = "Engine")]
     spill_limit: Option<u64>,
+    #[command(flatten)]
+    pub(crate) formats: Formats,
 }
 
 impl SessionArguments {
     /// A table with what the flags say of it. One that is named by its path has no `name`.
-    pub(crate) fn table(&self, engine: &Engine, name: Option<&str>, path: &Path) -> Table {
+    pub(crate) fn table(&self, engine: &Engine, name: Option<&str>, path: &Path) -> Result<Table> {
         let keys =
             |name| self.sorted_by.iter().filter(move |it| it.table.as_deref() == name).flat_map(|it| it.keys.clone());
         let keys = keys(name.filter(|name| keys(Some(name)).next().is_some()));
-        self.index_dir.iter().fold(self.casts.apply(engine.table(path)).with_sort_order(keys), Table::with_index_dir)
+        let table = self.formats.options().apply(self.reading.apply(engine.table(pipes::readable(path)?)));
+        Ok(self.index_dir.iter().fold(table.with_sort_order(keys), Table::with_index_dir))
     }
 
     pub(crate) fn session(
@@ -167,7 +156,7 @@ impl SessionArguments {
             if self.tables[..at].iter().any(|(earlier, _)| earlier == name) {
                 bail!("the table {name:?} is named twice; give a folder or a glob to read several files as one table");
             }
-            session.register(name, self.table(engine, Some(name), path));
+            session.register(name, self.table(engine, Some(name), path)?);
         }
         Ok(session)
     }

@@ -1,8 +1,10 @@
 //! The command line.
 
 mod engine;
+mod import;
 mod network;
 mod output;
+mod reading;
 #[cfg(test)]
 mod released;
 mod values;
@@ -13,12 +15,15 @@ use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum, 
 use ringscan::Source;
 
 pub(crate) use self::engine::Staging;
-use self::engine::{Casts, EngineArguments, SessionArguments, parse_disk_size};
+use self::engine::{EngineArguments, SessionArguments, parse_disk_size};
+pub(crate) use self::import::ImportArguments;
 use self::network::Credentials;
 pub(crate) use self::network::{ServeArguments, ServiceArguments, WorkerArguments, parse_duration, read_token};
 pub(crate) use self::output::{Compression, Format, OutputArguments};
+use self::reading::Reading;
 use self::values::parse_rows;
 pub(crate) use self::values::{in_home, parse_cast, parse_sorted_by};
+use crate::pipes;
 
 /// Scans Arrow IPC files with io_uring, O_DIRECT and a cache of its own.
 #[derive(Parser)]
@@ -42,8 +47,10 @@ impl Arguments {
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
-    /// Run SQL over Arrow files, or open a shell
+    /// Run SQL over Arrow, Parquet, CSV or JSON files, or open a shell
     Sql(SqlArguments),
+    /// Turn Parquet, CSV, JSON lines or Arrow into a table that scans at its best. Running it again adds only new files
+    Import(ImportArguments),
     /// Print rows in file order
     Cat(CatArguments),
     /// Show the schema, rows, batches, compression, bytes of each column, and what is indexed and packed
@@ -76,7 +83,7 @@ pub(crate) struct SqlArguments {
     #[arg(long, short, conflicts_with = "query", value_hint = ValueHint::FilePath)]
     pub(crate) file: Option<PathBuf>,
     /// Send the statements to a server, such as grpc://127.0.0.1:50051
-    #[arg(long, value_name = "URL", conflicts_with_all = ["tables", "sorted_by", "index_dir", "casts", "workers", "query_memory", "spill_limit", "memory", "stats", "stage_dir"])]
+    #[arg(long, value_name = "URL", conflicts_with_all = ["tables", "sorted_by", "index_dir", "casts", "infer_hive_types", "append_only", "Formats", "workers", "query_memory", "spill_limit", "memory", "stats", "stage_dir"])]
     pub(crate) connect: Option<String>,
     #[command(flatten)]
     pub(crate) credentials: Credentials,
@@ -90,15 +97,24 @@ pub(crate) struct SqlArguments {
 
 #[derive(Args)]
 pub(crate) struct Paths {
-    /// A file, a folder or a glob, or several files
+    /// A file, a folder or a glob, or several files. - is stdin
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
 }
 
 impl Paths {
     pub(crate) fn source(&self) -> Source {
-        if let [path] = &self.paths[..] { path.into() } else { Source::files(&self.paths) }
+        source_of(&self.paths)
     }
+
+    /// The same, with what is in any pipe saved to a file.
+    pub(crate) fn readable_source(&self) -> anyhow::Result<Source> {
+        Ok(source_of(&self.paths.iter().map(|path| pipes::readable(path)).collect::<anyhow::Result<Vec<_>>>()?))
+    }
+}
+
+fn source_of(paths: &[PathBuf]) -> Source {
+    if let [path] = paths { path.into() } else { Source::files(paths) }
 }
 
 #[derive(Args)]
@@ -112,7 +128,7 @@ pub(crate) struct CatArguments {
     #[arg(long, value_name = "START..END", value_parser = parse_rows, allow_hyphen_values = true)]
     pub(crate) rows: Option<(u64, Option<u64>)>,
     #[command(flatten)]
-    pub(crate) casts: Casts,
+    pub(crate) reading: Reading,
     #[command(flatten)]
     pub(crate) output: OutputArguments,
     #[command(flatten)]
@@ -133,7 +149,7 @@ pub(crate) struct InspectArguments {
     #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
     pub(crate) index_dir: Option<PathBuf>,
     #[command(flatten)]
-    pub(crate) casts: Casts,
+    pub(crate) reading: Reading,
     #[command(flatten)]
     pub(crate) engine: EngineArguments,
 }

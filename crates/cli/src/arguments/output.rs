@@ -17,7 +17,7 @@ pub(crate) struct OutputArguments {
     /// In CSV, put ' before text that a spreadsheet would run as a formula
     #[arg(long)]
     pub(crate) csv_escape_formulas: bool,
-    /// Compress Arrow output. It then scans with a copy [default: none]
+    /// Compress Arrow output, which then scans with a copy, or Parquet [default: none for Arrow, zstd for Parquet]
     #[arg(long, value_enum, ignore_case = true, alias = "codec")]
     pub(crate) compression: Option<Compression>,
     /// The rows in each batch of Arrow output [default: as they come, at most 32768]
@@ -35,6 +35,8 @@ pub(crate) enum Format {
     Json,
     /// An Arrow IPC stream, or the file format if --output ends in .arrow, .feather or .ipc
     Arrow,
+    /// For other programs; Arrow scans faster
+    Parquet,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -42,4 +44,14 @@ pub(crate) enum Compression {
     None,
     Lz4,
     Zstd,
+}
+
+impl From<Compression> for ringscan_writer::Compression {
+    fn from(compression: Compression) -> Self {
+        match compression {
+            Compression::None => Self::None,
+            Compression::Lz4 => Self::Lz4,
+            Compression::Zstd => Self::Zstd,
+        }
+    }
 }

@@ -1,7 +1,6 @@
 //! The values of flags, as people type them.
 
 use std::path::PathBuf;
-use std::str::FromStr;
 
 use arrow::datatypes::DataType;
 use ringscan::SortKey;
@@ -39,18 +38,7 @@ pub(super) fn parse_rows(text: &str) -> Result<(u64, Option<u64>), String> {
 
 pub(crate) fn parse_cast(text: &str) -> Result<(String, DataType), String> {
     let (name, data_type) = text.rsplit_once('=').ok_or("expected COLUMN=TYPE")?;
-    let plain = [
-        "Boolean", "Int8", "Int16", "Int32", "Int64", "UInt8", "UInt16", "UInt32", "UInt64", "Float32", "Float64",
-        "Utf8", "Date32",
-    ];
-    let spelt = match data_type.trim().to_ascii_lowercase().as_str() {
-        "string" => "Utf8",
-        "double" => "Float64",
-        other => plain.into_iter().find(|known| known.eq_ignore_ascii_case(other)).unwrap_or(data_type),
-    };
-    let unknown =
-        |_| format!("{data_type:?} is not an Arrow type; try Int64, Float64, Utf8, Decimal128(18, 2) or Timestamp(ms)");
-    Ok((name.into(), DataType::from_str(spelt).map_err(unknown)?))
+    Ok((name.into(), ringscan_sql::parse_type(data_type)?))
 }
 
 /// A declared order, for one table or for all.

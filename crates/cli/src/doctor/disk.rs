@@ -15,7 +15,7 @@ use ringscan::{Engine, ScanOptions, Snapshot};
 use tempfile::NamedTempFile;
 
 use super::Finding;
-use crate::output::Draft;
+use ringscan_writer::Draft;
 
 const TEST_BYTES: u64 = 64 << 20;
 const DURATION: Duration = Duration::from_secs(1);

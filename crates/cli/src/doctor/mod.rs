@@ -12,7 +12,7 @@ use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 use ringscan::internal::{Size, limits};
 use ringscan::{Engine, IoBackend, MemoryGrowth, PageSize};
 
-use crate::escape::printable;
+use ringscan_writer::text::printable;
 
 const POOL_BYTES: usize = 64 << 20;
 const LOCKED_BYTES: u64 = 1 << 20;

@@ -6,8 +6,8 @@ use anyhow::Result;
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Schema};
 
-use super::cells::{Cells, with_known_zones};
 use super::json;
+use ringscan_writer::text::{Cells, with_known_zones};
 
 pub(super) fn write(
     out: &mut impl Write,

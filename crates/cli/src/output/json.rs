@@ -8,7 +8,7 @@ use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, downcast_run_array};
 use arrow::datatypes::{DataType, Fields, Schema};
 use ringscan::internal::distinct_names;
 
-use super::cells::{formatter, with_known_zones};
+use ringscan_writer::text::{formatter, with_known_zones};
 
 /// Appends one row of an array.
 pub(super) type Encoder<'a> = Box<dyn FnMut(usize, &mut Vec<u8>) -> Result<()> + 'a>;

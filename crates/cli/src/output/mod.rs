@@ -1,12 +1,7 @@
 //! Where rows go, and in which format. Every format streams.
 
-mod cells;
 mod csv;
-mod draft;
-mod ipc;
 mod json;
-mod plans;
-mod table;
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, IsTerminal, Write};
@@ -16,17 +11,20 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
+use ringscan::internal::local_path;
+use ringscan_writer::text::{Screen, escape_controls, is_plan, write_plans, write_table};
+use ringscan_writer::{Draft, IpcWriter, ParquetWriter};
+use terminal_size::{Width, terminal_size_of};
 
-pub(crate) use self::draft::Draft;
-use self::plans::{is_plan, write_plans};
-pub(crate) use self::table::write_table;
-use crate::arguments::{Format, OutputArguments};
-use crate::escape::escape_controls;
+use crate::arguments::{Compression, Format, OutputArguments};
 use crate::progress::Progress;
+
+/// A terminal gets so many of the first rows of a long result, and as many of the last.
+const END_ROWS: usize = 20;
 
 pub(crate) struct Output<'a> {
     arguments: &'a OutputArguments,
-    writer: BufWriter<Box<dyn Write>>,
+    writer: BufWriter<Box<dyn Write + Send>>,
     format: Format,
     is_arrow_file: bool,
     is_terminal: bool,
@@ -37,33 +35,48 @@ pub(crate) struct Output<'a> {
 
 impl<'a> Output<'a> {
     pub(crate) fn open(arguments: &'a OutputArguments) -> Result<Self> {
-        let path = arguments.output.as_deref().filter(|path| *path != Path::new("-"));
+        let path = arguments.output.as_deref().filter(|path| *path != Path::new("-")).map(local_path);
+        let path = path.as_deref();
         let extension = path.and_then(|path| Some(path.extension()?.to_str()?.to_ascii_lowercase()));
         let is_arrow_file = matches!(extension.as_deref(), Some("arrow" | "feather" | "ipc"));
         let format = match (arguments.format, extension.as_deref()) {
             (Some(format), _) => format,
             (_, Some("csv")) => Format::Csv,
+            (_, Some("parquet" | "pq")) => Format::Parquet,
             (_, Some("json" | "jsonl" | "ndjson")) => Format::Json,
             (_, extension) if is_arrow_file || extension == Some("arrows") => Format::Arrow,
             (_, None | Some("txt" | "out" | "log")) => Format::Table,
             (_, Some(other)) => {
-                bail!("no format is known for .{other} files; use .csv, .json, .arrow or .arrows, or give --format")
+                bail!(
+                    "no format is known for .{other} files; use .csv, .json, .parquet, .arrow or .arrows, or give --format"
+                )
             }
         };
-        let is_arrow_shaped = arguments.compression.is_some() || arguments.batch_rows.is_some();
-        ensure!(format == Format::Arrow || !is_arrow_shaped, "--compression and --batch-rows are for Arrow output");
+        let is_binary = matches!(format, Format::Arrow | Format::Parquet);
+        ensure!(is_binary || arguments.compression.is_none(), "--compression is for Arrow output, or Parquet");
+        ensure!(format == Format::Arrow || arguments.batch_rows.is_none(), "--batch-rows is for Arrow output");
         ensure!(format == Format::Csv || !arguments.csv_escape_formulas, "--csv-escape-formulas is for CSV output");
-        let (writer, is_terminal, staged): (Box<dyn Write>, _, _) = match path {
+        let (writer, is_terminal, staged): (Box<dyn Write + Send>, _, _) = match path {
             None => (Box::new(io::stdout()), io::stdout().is_terminal(), None),
             Some(path) => {
                 let (file, staged) = create(path).with_context(|| format!("cannot write {}", path.display()))?;
                 let is_terminal = file.is_terminal();
-                (Box::new(file), is_terminal, staged)
+                (Box::new(Named { file, path: path.into() }), is_terminal, staged)
             }
         };
-        ensure!(!is_terminal || format != Format::Arrow, "Arrow output is binary; redirect it, or give --output");
+        ensure!(!is_terminal || !is_binary, "Arrow and Parquet output is binary; redirect it, or give --output");
         let writer = BufWriter::with_capacity(256 << 10, writer);
         Ok(Self { arguments, writer, format, is_arrow_file, is_terminal, results: 0, staged })
+    }
+
+    pub(crate) fn format(&self) -> Format {
+        self.format
+    }
+
+    pub(crate) fn set_format(&mut self, format: Format) -> Result<()> {
+        ensure!(!self.is_staged(), "the format of --output cannot change");
+        self.format = format;
+        Ok(())
     }
 
     /// Whether the rows go to a file that appears at the end.
@@ -99,7 +112,9 @@ impl<'a> Output<'a> {
     ) -> Result<usize> {
         self.results += 1;
         let is_arrow_file = self.is_arrow_file && self.format == Format::Arrow;
-        let holds_one = is_arrow_file || matches!(self.format, Format::Arrow | Format::Csv) && self.is_staged();
+        let holds_one = is_arrow_file
+            || self.format == Format::Parquet
+            || matches!(self.format, Format::Arrow | Format::Csv) && self.is_staged();
         ensure!(self.results == 1 || !holds_one, "such a file holds one result, and a second statement has rows");
         // On a terminal a table is printed at its end. A pipe may lead to a terminal too, as with `| less`.
         let prints_early =
@@ -118,22 +133,52 @@ impl<'a> Output<'a> {
         batches.next_if(Result::is_err).transpose()?;
         let (guards, mut out) =
             (self.arguments.csv_escape_formulas, Screened { out: &mut self.writer, is_terminal: self.is_terminal });
+        let width = terminal_size_of(io::stdout()).filter(|_| self.is_terminal).map(|(Width(width), _)| width.into());
+        let screen =
+            self.is_terminal.then_some(Screen { width, end_rows: END_ROWS, advice: "--format csv prints them all" });
+        let compression = self.arguments.compression;
         let written = match self.format {
-            Format::Table if is_plan(schema) => write_plans(&mut out, batches),
-            Format::Table => write_table(&mut out, schema, batches, self.is_terminal),
+            Format::Table if is_plan(schema) => write_plans(&mut out, batches, width),
+            Format::Table => write_table(&mut out, schema, batches, screen),
             Format::Csv => csv::write(&mut out, schema, batches, guards),
             Format::Json => json::write(&mut out, schema, batches),
-            Format::Arrow => ipc::write(&mut out, schema, batches, self.arguments, is_arrow_file),
+            Format::Arrow => {
+                let start = if is_arrow_file { IpcWriter::file } else { IpcWriter::stream };
+                let writer = start(&mut out, schema, compression.unwrap_or(Compression::None).into())?;
+                let mut writer = writer.with_batch_rows(self.arguments.batch_rows);
+                batches.try_for_each(|batch| writer.write(&batch?)).and_then(|()| writer.finish())
+            }
+            Format::Parquet => {
+                let mut writer = ParquetWriter::new(&mut out, schema, compression.unwrap_or(Compression::Zstd).into())?;
+                batches.try_for_each(|batch| writer.write(&batch?)).and_then(|()| writer.finish())
+            }
         };
-        let flushed = self.writer.flush().context("cannot write the output");
-        written.and(flushed).map(|()| rows)
+        let flushed = self.writer.flush();
+        written.and(flushed.map_err(Into::into)).map(|()| rows)
     }
 
     pub(crate) fn finish(self) -> Result<()> {
         let Some((draft, target)) = self.staged else { return Ok(()) };
         ensure!(self.results > 0, "no statement gave any columns, so {} was not written", target.display());
-        let persisted = draft.finish().and_then(|file| Ok(file.persist(&target).map(drop)?));
-        persisted.with_context(|| format!("cannot write {}", target.display()))
+        draft.publish(&target).with_context(|| format!("cannot write {}", target.display()))
+    }
+}
+
+/// Puts a file's path in its errors.
+struct Named {
+    file: File,
+    path: PathBuf,
+}
+
+impl Write for Named {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let named =
+            |error: io::Error| io::Error::new(error.kind(), format!("cannot write {}: {error}", self.path.display()));
+        self.file.write(bytes).map_err(named)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.file.flush()
     }
 }
 

@@ -9,9 +9,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Error, Result, anyhow};
 use arrow::datatypes::DataType;
-use ringscan::SortKey;
 use ringscan::internal::{as_url, parse_size};
-use ringscan_sql::Tenant;
+use ringscan::{SortKey, Table};
+use ringscan_sql::{FileFormat, ReadOptions, Tenant};
 use serde::Deserialize;
 use toml::{Spanned, Value};
 
@@ -42,6 +42,15 @@ struct TableSection {
     #[serde(default)]
     auto_pack: bool,
     warm: Option<Spanned<Vec<String>>>,
+    #[serde(default)]
+    append_only: bool,
+    #[serde(default)]
+    infer_hive_types: bool,
+    input_format: Option<Spanned<Value>>,
+    csv_delimiter: Option<Spanned<Value>>,
+    csv_skip_rows: Option<usize>,
+    csv_no_header: Option<bool>,
+    csv_encoding: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -89,6 +98,32 @@ pub(super) struct TableConfig {
     pub(super) index_dir: Option<PathBuf>,
     pub(super) auto_pack: bool,
     pub(super) warm: Vec<(String, Place)>,
+    pub(super) options: TableOptions,
+}
+
+/// What a section says of how files are read. What it leaves out is as the flags say.
+pub(super) struct TableOptions {
+    append_only: bool,
+    infer_hive_types: bool,
+    input_format: Option<FileFormat>,
+    csv_delimiter: Option<u8>,
+    csv_skip_rows: Option<usize>,
+    csv_no_header: Option<bool>,
+    csv_encoding: Option<String>,
+}
+
+impl TableOptions {
+    pub(super) fn apply(&self, table: Table) -> Table {
+        let table = if self.append_only { table.with_append_only(true) } else { table };
+        let table = if self.infer_hive_types { table.with_inferred_hive_types(true) } else { table };
+        let options = table.read_options::<ReadOptions>().cloned().unwrap_or_default();
+        let options = self.input_format.into_iter().fold(options, ReadOptions::with_format);
+        let options = self.csv_delimiter.into_iter().fold(options, ReadOptions::with_csv_delimiter);
+        let options = self.csv_skip_rows.into_iter().fold(options, ReadOptions::with_csv_skip_rows);
+        let options =
+            self.csv_no_header.into_iter().fold(options, |options, has_none| options.with_csv_header(!has_none));
+        self.csv_encoding.iter().fold(options, ReadOptions::with_csv_encoding).apply(table)
+    }
 }
 
 pub(super) struct ViewConfig {
@@ -230,6 +265,15 @@ impl Source<'_> {
             index_dir: section.index_dir.as_deref().map(|folder| self.path(folder)),
             auto_pack: section.auto_pack,
             warm: warm.collect(),
+            options: TableOptions {
+                append_only: section.append_only,
+                infer_hive_types: section.infer_hive_types,
+                input_format: self.parse_one(section.input_format.as_ref(), str::parse)?,
+                csv_delimiter: self.parse_one(section.csv_delimiter.as_ref(), ReadOptions::parse_delimiter)?,
+                csv_skip_rows: section.csv_skip_rows,
+                csv_no_header: section.csv_no_header,
+                csv_encoding: section.csv_encoding.clone(),
+            },
         })
     }
 

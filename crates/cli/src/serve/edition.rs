@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use arrow::datatypes::SchemaRef;
 use ringscan::internal::conflict_of;
-use ringscan::{AutoPack, Engine, ScanOptions, Table};
+use ringscan::{AutoPack, Engine, ErrorKind, ScanOptions, Table};
 use ringscan_server::Server;
-use ringscan_sql::{QueryState, Session, error_message};
+use ringscan_sql::{FileFormat, QueryState, Session, describe, engine_error, error_message};
 use tokio::task::JoinSet;
 
 use super::config::{Config, TableConfig, ViewConfig};
@@ -51,17 +51,19 @@ impl Edition {
 
         let mut schemas = Vec::new();
         for (name, path) in &flags.tables {
-            let table = flags.table(engine, Some(name), path).with_empty_allowed();
+            let table = flags.table(engine, Some(name), path)?.with_empty_allowed();
             schemas
                 .push(columns_of(name, &table, was_served(path)).await.with_context(|| format!("the table {name:?}"))?);
             this.add(&session, name, path, table, arguments.service.auto_pack);
         }
         if let Some(schemas) = schemas.into_iter().collect::<Option<Vec<_>>>().filter(|_| !flag_tables.is_empty()) {
-            flags.casts.check(&schemas)?;
+            flags.reading.check(&schemas)?;
         }
         for described in &config.tables {
             let TableConfig { name, path: (path, _), .. } = described;
-            let table = checked_table(flags.table(engine, None, path), described, was_served(path)).await?;
+            let table =
+                checked_table(described.options.apply(flags.table(engine, None, path)?), described, was_served(path))
+                    .await?;
             if !described.warm.is_empty() {
                 this.warmed.push((
                     name.clone(),
@@ -85,7 +87,10 @@ impl Edition {
 
     fn add(&mut self, session: &Session, name: &str, path: &Path, table: Table, is_packed: bool) {
         self.paths.insert(path.into());
-        if is_packed {
+        // A file of another format has nothing to pack.
+        if is_packed
+            && path.extension().is_none_or(|it| it != "gz" && it.to_string_lossy().parse::<FileFormat>().is_err())
+        {
             self.packed.push(table.clone());
         }
         session.register(name, table);
@@ -111,18 +116,19 @@ async fn warm(table: Table, columns: Vec<String>) -> ringscan::Result<()> {
 }
 
 /// `None` if the table has no files yet, or cannot be read and `may_fail`.
-async fn columns_of(name: &str, table: &Table, may_fail: bool) -> ringscan::Result<Option<SchemaRef>> {
-    let snapshot = match table.clone().with_deferred_conflicts().snapshot().await {
-        Err(error) if may_fail && error.kind() != ringscan::ErrorKind::InvalidArgument => {
-            warn(format_args!("the table {name:?} cannot be read now: {error}"));
+async fn columns_of(name: &str, table: &Table, may_fail: bool) -> Result<Option<SchemaRef>> {
+    let described = match describe(&table.clone().with_deferred_conflicts()).await {
+        Ok(described) => described,
+        Err(error) if may_fail && engine_error(&error).is_none_or(|it| it.kind() != ErrorKind::InvalidArgument) => {
+            warn(format_args!("the table {name:?} cannot be read now: {}", error_message(&error)));
             return Ok(None);
         }
-        snapshot => snapshot?,
+        Err(error) => bail!(error_message(&error)),
     };
-    for conflict in snapshot.schema().fields().iter().filter_map(|field| conflict_of(field)) {
+    for conflict in described.schema.fields().iter().filter_map(|field| conflict_of(field)) {
         warn(format_args!("in the table {name:?}, queries that use this will fail: {conflict}"));
     }
-    Ok((snapshot.paths().len() > 0).then(|| snapshot.schema().clone()))
+    Ok((!described.files.is_empty()).then_some(described.schema))
 }
 
 /// `table` has what the flags say of all tables.
@@ -136,7 +142,9 @@ async fn checked_table(mut table: Table, described: &TableConfig, may_fail: bool
     if let Some((_, place)) = sorted_by.first() {
         table = table.with_sort_order(sorted_by.iter().map(|(key, _)| key.clone()));
         if schema.is_some() {
-            table.clone().with_deferred_conflicts().snapshot().await.map_err(|error| place.error(error))?;
+            describe(&table.clone().with_deferred_conflicts())
+                .await
+                .map_err(|error| place.error(error_message(&error)))?;
         }
     }
     let mut named = casts

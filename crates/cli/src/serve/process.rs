@@ -36,7 +36,7 @@ impl<'a> Process<'a> {
         let this = Self { arguments, metrics: metrics.clone(), former_tenants: Arc::default() };
         let growth = if arguments.prefault { MemoryGrowth::AtStart } else { MemoryGrowth::OnDemand };
         log::write_in_background()?;
-        crate::allocator::allow_trimming();
+        crate::allocator::tighten();
         arguments.engine.with_engine(growth, |engine| {
             let runtime = Builder::new_multi_thread().thread_stack_size(STACK_BYTES).enable_all().build()?;
             runtime.spawn(async move {

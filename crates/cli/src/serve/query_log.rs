@@ -10,8 +10,8 @@ use anyhow::{Context, Result};
 use ringscan_sql::QueryRecord;
 use serde_json::json;
 
-use crate::escape::escape_controls;
 use crate::log::timestamp;
+use ringscan_writer::text::escape_controls;
 
 pub(super) struct QueryLog {
     path: PathBuf,

@@ -3,21 +3,26 @@
 use std::io::{self, Write};
 use std::ops::ControlFlow;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
+use arrow::datatypes::SchemaRef;
 use arrow::util::display::array_value_to_string;
+use clap::ValueEnum;
 use futures::TryStreamExt;
 use ringscan_sql::datafusion::execution::SendableRecordBatchStream;
 
-use super::Console;
-use crate::escape::printable;
+use super::{Console, script};
+use crate::arguments::Format;
+use ringscan_writer::text::printable;
 
-const HELP: &str = "\
+pub(super) const HELP: &str = "\
 .tables             list the tables and views
 .schema [NAME]      show the columns of a table or a path, or of every table
+.mode [FORMAT]      print rows as a table, csv or json
+.read FILE          run the statements in a file
 .timing on|off      print each statement's time
 .stats              show what has been read and cached
-.quit               leave, as Ctrl-D does
-A statement ends with a semicolon. Ctrl-C cancels it.";
+.quit               leave, as exit and Ctrl-D do
+A statement ends with a semicolon. Ctrl-C cancels it, and Tab completes a word.";
 
 impl Console<'_> {
     pub(super) fn command(&mut self, line: &str) -> Result<ControlFlow<()>> {
@@ -33,6 +38,19 @@ impl Console<'_> {
                 self.is_timed = rest == "on" || (rest.is_empty() && !self.is_timed);
                 Vec::new()
             }
+            (".mode", "") => {
+                Vec::from_iter(self.output.format().to_possible_value().map(|it| it.get_name().to_owned()))
+            }
+            (".mode", name) => {
+                let format =
+                    Format::from_str(name, true).ok().filter(|it| !matches!(it, Format::Arrow | Format::Parquet));
+                self.output.set_format(
+                    format.with_context(|| format!("there is no mode {name}; there are table, csv and json"))?,
+                )?;
+                Vec::new()
+            }
+            (".read", "") => bail!(".read needs the name of a file"),
+            (".read", path) => return script::run_file(self, path.trim_matches(['\'', '"']).as_ref()),
             (".schema", "") => {
                 self.tables()?.iter().map(|(name, spelt)| self.describe(name, spelt)).collect::<Result<_>>()?
             }
@@ -51,7 +69,7 @@ impl Console<'_> {
     }
 
     /// Each table's name, and how SQL spells it.
-    fn tables(&self) -> Result<Vec<(String, String)>> {
+    pub(super) fn tables(&self) -> Result<Vec<(String, String)>> {
         let sql = "SELECT table_catalog, table_schema, table_name FROM information_schema.tables \
                    WHERE table_schema <> 'information_schema' ORDER BY 3, 2";
         let (batches, mut tables): (Vec<_>, _) = (self.runner.wait(self.ask(sql)?.try_collect())?, Vec::new());
@@ -73,8 +91,12 @@ impl Console<'_> {
         }
     }
 
+    pub(super) fn schema_of(&self, spelt: &str) -> Result<SchemaRef> {
+        Ok(self.ask(&format!("SELECT * FROM {spelt} LIMIT 0"))?.schema())
+    }
+
     fn describe(&self, name: &str, spelt: &str) -> Result<String> {
-        let schema = self.ask(&format!("SELECT * FROM {spelt} LIMIT 0"))?.schema();
+        let schema = self.schema_of(spelt)?;
         let columns = schema.fields().iter().map(|field| {
             format!(
                 "\n  {} {}{}",
@@ -87,6 +109,6 @@ impl Console<'_> {
     }
 }
 
-fn quoted(name: &str) -> String {
+pub(super) fn quoted(name: &str) -> String {
     format!("\"{}\"", name.replace('"', "\"\""))
 }

@@ -1,12 +1,12 @@
 //! `ringscan sql`: statements in order, on one engine, from an argument, a file, a pipe or a shell.
 
 mod commands;
+mod completion;
 mod script;
 mod shell;
 
 use std::fmt;
-use std::fs::File;
-use std::io::{self, BufReader, IsTerminal, Write};
+use std::io::{self, IsTerminal, Write};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::time::Instant;
@@ -23,6 +23,7 @@ use ringscan_sql::datafusion::sql::parser;
 pub(crate) use self::script::Place;
 use crate::arguments::SqlArguments;
 use crate::output::Output;
+use crate::pipes;
 use crate::progress::Progress;
 use crate::runner::Runner;
 
@@ -53,6 +54,8 @@ struct Console<'a> {
     /// Those of the tables that have been used.
     schemas: Vec<SchemaRef>,
     runner: Runner,
+    /// How many scripts are being read, one from another.
+    script_depth: usize,
 }
 
 pub(crate) fn run(arguments: &SqlArguments) -> Result<()> {
@@ -62,6 +65,9 @@ pub(crate) fn run(arguments: &SqlArguments) -> Result<()> {
     ensure!(statements.as_ref().is_none_or(|statements| !statements.is_empty()), "there is no statement to run");
     let file = arguments.file.as_deref().filter(|path| *path != Path::new("-"));
     let is_shell = query.is_none() && file.is_none() && io::stdin().is_terminal();
+    if query.is_none() && file.is_none() {
+        pipes::keep_stdin_for_statements();
+    }
     // Later statements may want what earlier ones read, so the cache is worth filling.
     let growth = if statements.as_ref().is_some_and(|it| it.len() == 1) {
         MemoryGrowth::Background
@@ -71,7 +77,7 @@ pub(crate) fn run(arguments: &SqlArguments) -> Result<()> {
 
     arguments.engine.with_engine(growth, |engine| {
         let (flags, its_engine) = (arguments.session.clone(), engine.clone());
-        let open = move |path: &str| Some(flags.table(&its_engine, None, path.as_ref()));
+        let open = move |path: &str| flags.table(&its_engine, None, path.as_ref()).inspect_err(crate::report).ok();
         let security = arguments.credentials.security()?;
         let (session, output) = (
             arguments.session.session(engine, &security, |it| it.with_path_tables(open))?,
@@ -81,8 +87,17 @@ pub(crate) fn run(arguments: &SqlArguments) -> Result<()> {
         output.check_inputs(arguments.session.tables.iter().map(|(_, path)| &**path).chain(file))?;
         let runner = Runner::new(is_shell || output.needs_cleanup())?;
         let server = arguments.connect.as_ref().map(|url| runner.wait(Client::connect(url, &security))).transpose()?;
-        let mut console =
-            Console { arguments, engine, session, server, output, is_timed: is_shell, schemas: Vec::new(), runner };
+        let mut console = Console {
+            arguments,
+            engine,
+            session,
+            server,
+            output,
+            is_timed: is_shell,
+            schemas: Vec::new(),
+            runner,
+            script_depth: 0,
+        };
         match (statements, file) {
             (Some(statements), _) => {
                 let count = statements.len();
@@ -91,13 +106,17 @@ pub(crate) fn run(arguments: &SqlArguments) -> Result<()> {
                     .zip(1..)
                     .try_for_each(|(statement, number)| console.execute(statement, number == count))?;
             }
-            (None, _) if let Some(commands) = commands => script::run(&mut console, commands.as_bytes(), "the query")?,
-            (None, Some(path)) => {
-                let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
-                script::run(&mut console, BufReader::new(file), &path.display().to_string())?;
-            }
             (None, None) if is_shell => shell::run(&mut console)?,
-            (None, None) => script::run(&mut console, io::stdin().lock(), "stdin")?,
+            (None, _) => {
+                let flow = match (commands, file) {
+                    (Some(commands), _) => script::run(&mut console, commands.as_bytes(), "the query")?,
+                    (None, Some(path)) => script::run_file(&mut console, path)?,
+                    (None, None) => script::run(&mut console, io::stdin(), "stdin")?,
+                };
+                if flow.is_continue() {
+                    arguments.session.reading.check(&console.schemas)?;
+                }
+            }
         }
         console.output.finish()
     })
@@ -134,7 +153,7 @@ impl Console<'_> {
                     self.schemas.extend_from_slice(prepared.input_schemas());
                     self.schemas.dedup();
                     if is_last {
-                        self.arguments.session.casts.check(&self.schemas)?;
+                        self.arguments.session.reading.check(&self.schemas)?;
                     }
                     runner.wait(async { prepared.query().await?.run().await })?
                 }

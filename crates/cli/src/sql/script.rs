@@ -1,10 +1,14 @@
 //! Statements from a file or a pipe. Each runs as soon as it is complete, and the first error ends the script.
 
 use std::fmt;
-use std::io::BufRead;
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read};
 use std::ops::ControlFlow;
+use std::path::Path;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, ensure};
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use ringscan::internal::local_path;
 use ringscan_sql::datafusion::error::DataFusionError;
 use ringscan_sql::datafusion::sql::sqlparser::dialect::GenericDialect;
 use ringscan_sql::datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
@@ -19,7 +23,7 @@ impl Place {
     /// The parser names a line itself, and a better one.
     fn of(error: anyhow::Error, name: &str, line: usize) -> anyhow::Error {
         let is_placed = matches!(error.downcast_ref().map(DataFusionError::find_root), Some(DataFusionError::SQL(..)));
-        if is_placed { error } else { error.context(Self(name.into(), line)) }
+        if is_placed || error.is::<Self>() { error } else { error.context(Self(name.into(), line)) }
     }
 }
 
@@ -52,6 +56,10 @@ impl Unfinished {
         line: &str,
         lines_before: usize,
     ) -> Result<ControlFlow<()>> {
+        let word = line.trim().trim_end_matches(';').trim_end();
+        if ["exit", "quit"].iter().any(|leaving| word.eq_ignore_ascii_case(leaving)) && self.is_blank() {
+            return Ok(ControlFlow::Break(()));
+        }
         if line.trim_start().starts_with('.') && self.is_blank() {
             self.0.clear();
             return console.command(line);
@@ -69,37 +77,29 @@ impl Unfinished {
     }
 }
 
-pub(super) fn run(console: &mut Console<'_>, input: impl BufRead, name: &str) -> Result<()> {
+pub(super) fn run_file(console: &mut Console<'_>, path: &Path) -> Result<ControlFlow<()>> {
+    const DEPTH_MAX: usize = 16;
+    ensure!(console.script_depth < DEPTH_MAX, "scripts read one another more than {DEPTH_MAX} deep");
+    let file = File::open(local_path(path)).with_context(|| format!("cannot read {}", path.display()))?;
+    console.script_depth += 1;
+    let flow = run(console, file, &path.display().to_string());
+    console.script_depth -= 1;
+    flow
+}
+
+/// The input is UTF-8, or the UTF-16 with a byte-order mark that Windows tools write.
+pub(super) fn run(console: &mut Console<'_>, input: impl Read, name: &str) -> Result<ControlFlow<()>> {
+    let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input);
     let (mut unfinished, mut count) = (Unfinished::default(), 0);
-    for line in lines(input).with_context(|| format!("cannot read {name}"))? {
-        let line = line.with_context(|| format!("cannot read line {} of {name}", count + 1))?;
+    for line in BufReader::new(text).lines() {
+        let line = line.with_context(|| format!("cannot read line {} of {name} as UTF-8 text", count + 1))?;
         for line in line.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\u{1a}']).split('\r') {
             if unfinished.feed(console, line, count).map_err(|error| Place::of(error, name, count + 1))?.is_break() {
-                return Ok(());
+                return Ok(ControlFlow::Break(()));
             }
             count += 1;
         }
     }
     unfinished.flush(console, count).map_err(|error| Place::of(error, name, count))?;
-    console.arguments.session.casts.check(&console.schemas)
-}
-
-/// UTF-8, or the UTF-16 with a byte-order mark that Windows tools write.
-fn lines<'a>(mut input: impl BufRead + 'a) -> Result<Box<dyn Iterator<Item = Result<String>> + 'a>> {
-    let unit: fn([u8; 2]) -> u16 = match input.fill_buf()? {
-        [0xff, 0xfe, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] => u16::from_be_bytes,
-        _ => {
-            let text = |line| String::from_utf8(line).ok().filter(|line| !line.contains('\0'));
-            return Ok(Box::new(
-                input
-                    .split(b'\n')
-                    .map(move |line| text(line?).ok_or_else(|| anyhow!("it is not UTF-8 text; save it as that"))),
-            ));
-        }
-    };
-    let mut bytes = Vec::new();
-    input.read_to_end(&mut bytes)?;
-    let text = String::from_utf16(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())?;
-    Ok(Box::new(text.lines().map(|line| Ok(line.to_owned())).collect::<Vec<_>>().into_iter()))
+    Ok(ControlFlow::Continue(()))
 }

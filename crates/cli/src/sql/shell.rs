@@ -1,5 +1,6 @@
 //! The interactive shell. An error or Ctrl-C ends a statement, and the session and its cache go on.
 
+use std::cell::RefCell;
 use std::io::{self, Write};
 use std::ops::ControlFlow;
 use std::path::PathBuf;
@@ -8,16 +9,19 @@ use std::{env, fs};
 use anyhow::Result;
 use rustyline::config::Behavior;
 use rustyline::error::ReadlineError;
-use rustyline::{Config, DefaultEditor};
+use rustyline::history::DefaultHistory;
+use rustyline::{CompletionType, Config, Editor};
 
 use super::Console;
+use super::completion::Completion;
 use super::script::Unfinished;
 
 const HISTORY_ENTRIES: usize = 1000;
 
 pub(super) fn run(console: &mut Console<'_>) -> Result<()> {
-    let config = Config::builder().max_history_size(HISTORY_ENTRIES)?.behavior(Behavior::PreferTerm).build();
-    let (mut editor, history) = (DefaultEditor::with_config(config)?, history_file());
+    let config = Config::builder().max_history_size(HISTORY_ENTRIES)?.behavior(Behavior::PreferTerm);
+    let (config, console) = (config.completion_type(CompletionType::List).build(), RefCell::new(console));
+    let (mut editor, history) = (Editor::<_, DefaultHistory>::with_config(config)?, history_file());
     // A home that is missing or read-only only means that history is not kept.
     let _ = history.as_ref().map(|path| editor.load_history(path));
     writeln!(
@@ -27,6 +31,7 @@ pub(super) fn run(console: &mut Console<'_>) -> Result<()> {
     )?;
     let (mut unfinished, mut entry) = (Unfinished::default(), String::new());
     loop {
+        editor.set_helper(Some(Completion { console: &console, earlier: entry.clone() }));
         let text = match editor.readline(if unfinished.is_blank() { "ringscan> " } else { "     ...> " }) {
             Ok(text) => text,
             Err(ReadlineError::Interrupted) => {
@@ -36,10 +41,11 @@ pub(super) fn run(console: &mut Console<'_>) -> Result<()> {
             Err(ReadlineError::Eof) => return Ok(()),
             Err(error) => return Err(error.into()),
         };
+        let mut console = console.borrow_mut();
         console.runner.forget_interrupt();
         entry.extend([&*text, "\n"]);
         let outcome = text.split('\n').try_fold(ControlFlow::Continue(()), |flow, line| {
-            if flow.is_break() { Ok(flow) } else { unfinished.feed(console, line, 0) }
+            if flow.is_break() { Ok(flow) } else { unfinished.feed(&mut console, line, 0) }
         });
         if unfinished.is_blank() {
             editor.add_history_entry(std::mem::take(&mut entry).trim())?;

@@ -44,6 +44,12 @@ impl Engine {
         Table::new(Arc::clone(&self.scanner), &self.seen_files, source.into())
     }
 
+    /// The warnings about files that have been logged since the last call, for a program that shows no log.
+    #[doc(hidden)]
+    pub fn take_notices(&self) -> Vec<String> {
+        self.scanner.store.io.notices.take()
+    }
+
     /// Scans `source` as it is now. This blocks while the files' metadata is read; async code awaits
     /// [`Table::snapshot`] and calls [`Snapshot::scan`](crate::Snapshot::scan) instead.
     pub fn scan(&self, source: impl Into<Source>, options: &ScanOptions) -> Result<Scan> {
@@ -126,7 +132,8 @@ fn start_layers(settings: Settings) -> io::Result<Arc<Scanner>> {
         align_bytes_min: settings.hooks.align_bytes_min,
     });
     let file_threads = Workers::start("ringscan-files", FILE_THREADS)?;
-    let io = Io { scheduler: Arc::new(scheduler), workers, file_threads, descriptors, remote: settings.remote, memory };
+    let (scheduler, notices) = (Arc::new(scheduler), Arc::default());
+    let io = Io { scheduler, workers, file_threads, descriptors, remote: settings.remote, memory, notices };
     // A small pool gets small chunks, so that it still holds several morsels.
     let chunk_bytes = (1 << (settings.memory_bytes / 256).ilog2()).clamp(32 << 10, 1 << 20);
     let store_settings = StoreSettings {

@@ -71,6 +71,11 @@ impl Identity {
         current == *self || (Self { changed_nanos: self.changed_nanos, ..current } == *self && is_moved())
     }
 
+    /// Whether this is the same file, and no shorter. A writer sets the times before the size, so it may be no longer.
+    pub(crate) fn is_start_of(&self, now: &Metadata) -> bool {
+        (now.dev(), now.ino()) == (self.device, self.inode) && now.size() >= self.bytes
+    }
+
     /// How long until any further write is sure to give the file another identity. Before Linux 6.13, two
     /// writes in one tick of the clock leave the same times.
     pub(crate) fn time_to_settle(&self) -> Duration {

@@ -61,6 +61,8 @@ pub(crate) struct OpenFile {
     kept: Option<Arc<Descriptor>>,
     /// Set if the path is a URL.
     pub(crate) remote: Option<RemoteFile>,
+    /// Set if its table is append-only, so that the bytes of this version stay as they are when the file grows.
+    pub(crate) may_grow: bool,
 }
 
 impl OpenFile {
@@ -70,7 +72,16 @@ impl OpenFile {
             identity: Identity::of_object(&remote.object.url, &remote.object.version, remote.object.bytes),
             kept: None,
             remote: Some(remote),
+            may_grow: false,
         }
+    }
+
+    pub(crate) fn growing(self, may_grow: bool) -> Self {
+        Self { may_grow, ..self }
+    }
+
+    fn has_only_grown(&self, now: &fs::Metadata) -> bool {
+        self.may_grow && self.identity.is_start_of(now)
     }
 }
 
@@ -119,7 +130,7 @@ impl Descriptors {
         let has_room =
             || self.kept_count.fetch_update(Relaxed, Relaxed, |count| (count < kept_max).then_some(count + 1)).is_ok();
         if shared.is_some() || !has_room() {
-            return Ok(OpenFile { path, identity, kept: shared, remote: None });
+            return Ok(OpenFile { path, identity, kept: shared, remote: None, may_grow: false });
         }
         let opened = self.open(&path);
         if opened.is_err() {
@@ -129,7 +140,7 @@ impl Descriptors {
         let (identity, links) = (Identity::of(&metadata), metadata.nlink());
         let descriptor = Arc::new(Descriptor { disk, identity, links, passing: None, all: Arc::clone(self) });
         self.kept.lock().insert(identity, Arc::downgrade(&descriptor));
-        Ok(OpenFile { path, identity, kept: Some(descriptor), remote: None })
+        Ok(OpenFile { path, identity, kept: Some(descriptor), remote: None, may_grow: false })
     }
 
     /// A descriptor for one read of `file`, or of the `copy` of an object.
@@ -146,7 +157,9 @@ impl Descriptors {
         let (permit, all, file) = (self.passing.acquire(1, priority).await, Arc::clone(self), Arc::clone(file));
         let reopen = async move {
             match all.open(copy.as_ref().unwrap_or(&file.path)) {
-                Ok((disk, metadata)) if copy.is_some() || Identity::of(&metadata) == file.identity => {
+                Ok((disk, metadata))
+                    if copy.is_some() || Identity::of(&metadata) == file.identity || file.has_only_grown(&metadata) =>
+                {
                     Ok(Arc::new(Descriptor {
                         disk,
                         identity: file.identity,
@@ -188,12 +201,14 @@ impl Descriptors {
 
 impl Descriptor {
     /// Call after a read. A write sets the times before it changes a byte, so what was read is then sound.
-    pub(crate) fn check_unchanged(&self, path: &Path) -> Result<()> {
-        let now = self.disk.file().metadata().map_err(|error| Error::io(path, error))?;
-        if self.identity.still_describes(&now, self.links, path) {
+    pub(crate) fn check_unchanged(&self, file: &OpenFile) -> Result<()> {
+        let now = self.disk.file().metadata().map_err(|error| Error::io(&file.path, error))?;
+        if self.identity.still_describes(&now, self.links, &file.path) || file.has_only_grown(&now) {
             Ok(())
+        } else if now.len() > self.identity.bytes {
+            Err(changed(&file.path, "changed while it was being read (if it is only appended to, give --append-only)"))
         } else {
-            Err(changed(path, "changed while it was being read"))
+            Err(changed(&file.path, "changed while it was being read"))
         }
     }
 }

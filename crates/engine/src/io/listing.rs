@@ -1,15 +1,17 @@
 //! Which files a path stands for, and the Hive values that their folders give them. This blocks.
 
 use std::collections::{HashMap, HashSet};
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::io::{self, Read};
+use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
 use percent_encoding::percent_decode_str;
 
-use crate::{Error, ErrorKind, Result};
+use super::left_out::{DATASET_STATE, DATASET_STATE_BYTES_MAX, LeftOut, dataset_files};
+use crate::{Error, Result};
 
 const ARROW_EXTENSIONS: [&str; 6] = ["arrow", "arrows", "feather", "ipc", "arrow_file", "stream"];
 /// Endings of unfinished and spare copies, which start like Arrow and are no part of a table.
@@ -64,21 +66,28 @@ pub(crate) fn list_files(paths: &[PathBuf]) -> Vec<Listed> {
     listed.collect()
 }
 
-/// A file, the Arrow files under a folder, or those that a glob matches, in the order of their paths.
-pub(crate) fn list_path(path: &Path, may_be_empty: bool) -> Result<Vec<Listed>> {
+/// What a path stands for.
+#[derive(Default)]
+pub(crate) struct Found {
+    pub(crate) listed: Vec<Listed>,
+    pub(crate) left_out: LeftOut,
+}
+
+/// A file, the Arrow files under a folder, or those that a glob matches, in the order of their paths. With `or_others`,
+/// files of other kinds are listed where there are no Arrow files.
+pub(crate) fn list_path(path: &Path, or_others: bool) -> Result<Found> {
     let mut search = Search::default();
     let root = match fs::metadata(path) {
         Ok(metadata) if metadata.is_dir() => search.folder(path).map(|()| path.into())?,
         Ok(_) => {
-            return Ok(vec![Listed { path: path.into(), partitions: Vec::new(), discovered: false, object: None }]);
+            let file = Listed { path: path.into(), partitions: Vec::new(), discovered: false, object: None };
+            return Ok(Found { listed: vec![file], ..Found::default() });
         }
         Err(_) if has_wildcard(path.as_os_str()) => search.glob(path)?,
         Err(error) => return Err(Error::io(path, error)),
     };
-    if search.found.is_empty() && !may_be_empty {
-        let passed = search.passed_over.map(|other| format!(", only others such as {}", other.display()));
-        let message = format!("there are no Arrow files here{}", passed.unwrap_or_default());
-        return Err(Error::new(ErrorKind::NotFound, message).in_file(path));
+    if or_others && search.found.is_empty() {
+        search.found = std::mem::take(&mut search.left_out.files);
     }
     search.drop_repeats(&root);
     search.found.sort_unstable_by(|one, other| one.as_os_str().cmp(other.as_os_str()));
@@ -88,7 +97,26 @@ pub(crate) fn list_path(path: &Path, may_be_empty: bool) -> Result<Vec<Listed>> 
         path,
         object: None,
     });
-    Ok(listed.collect())
+    Ok(Found { listed: listed.collect(), left_out: search.left_out })
+}
+
+/// A path as people write it, with a leading `~` or as a `file://` URL, as the file system takes it.
+pub fn local_path(path: &Path) -> PathBuf {
+    let url = path.to_str().and_then(|text| text.strip_prefix("file://"));
+    if let Some(rest) = url.map(|rest| rest.strip_prefix("localhost").filter(|it| it.starts_with('/')).unwrap_or(rest))
+    {
+        // The names of Hive folders have escapes of their own.
+        let is_literal = fs::exists(rest).unwrap_or(false);
+        return if is_literal { rest.into() } else { OsString::from_vec(percent_decode_str(rest).collect()).into() };
+    }
+    match (path.strip_prefix("~"), std::env::home_dir()) {
+        (Ok(rest), Some(mut home)) if !fs::exists("~").unwrap_or(false) => {
+            home.push(rest);
+            home.extend((path.as_os_str().as_encoded_bytes().ends_with(b"/")).then_some(""));
+            home
+        }
+        _ => path.into(),
+    }
 }
 
 pub(super) fn partitions_below(root: &Path, path: &Path) -> Partitions {
@@ -102,7 +130,7 @@ pub(super) fn is_arrow_by_name(path: &Path) -> bool {
 #[derive(Default)]
 struct Search {
     found: Vec<PathBuf>,
-    passed_over: Option<PathBuf>,
+    left_out: LeftOut,
 }
 
 impl Search {
@@ -121,16 +149,43 @@ impl Search {
             if !visited.insert((metadata.dev(), metadata.ino())) {
                 continue;
             }
+            let (first, mut has_state) = (self.found.len(), false);
             for entry in entries {
                 let entry = entry.map_err(failed)?;
                 let (path, kind) = (entry.path(), entry.file_type().map_err(failed)?);
+                has_state |= entry.file_name() == DATASET_STATE;
                 match () {
+                    () if kind.is_dir() && is_underscored(&entry.file_name()) => self.left_out.folders.push(path),
                     () if is_hidden(&entry.file_name()) => {}
                     () if kind.is_dir() => folders.push(path),
                     () if kind.is_symlink() && path.is_dir() => links.push(path),
                     () => self.file(path)?,
                 }
             }
+            if has_state {
+                self.keep_dataset_files(&folder, first)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Of a folder's files, which were found from `first` on, keeps those that its state names, if it is a dataset's.
+    fn keep_dataset_files(&mut self, folder: &Path, first: usize) -> Result<()> {
+        let (path, mut state) = (folder.join(DATASET_STATE), Vec::new());
+        if !path.is_file() {
+            return Ok(());
+        }
+        // A file of this name that cannot be read is more likely somebody else's than a dataset's.
+        let _ = File::open(&path).and_then(|file| file.take(DATASET_STATE_BYTES_MAX).read_to_end(&mut state));
+        let Some(names) = dataset_files(&state) else { return Ok(()) };
+        let there: HashSet<_> = self.found.drain(first..).collect();
+        for named in names.iter().map(|name| folder.join(name)) {
+            if !there.contains(&named) {
+                return Err(
+                    Error::invalid(format_args!("it names {}, which is not there", named.display())).in_file(&path)
+                );
+            }
+            self.found.push(named);
         }
         Ok(())
     }
@@ -153,7 +208,9 @@ impl Search {
                 Error::io(&unreadable, error.into())
             })?;
             match () {
-                () if !names_hidden && path.strip_prefix(&root).is_ok_and(|below| below.iter().any(is_hidden)) => {}
+                () if !names_hidden && path.strip_prefix(&root).is_ok_and(|below| below.iter().any(is_hidden)) => {
+                    self.left_out.note_hidden(&root, &path);
+                }
                 () if path.is_dir() => self.folder(&path)?,
                 () if names_extension => self.found.push(path),
                 () => self.file(path)?,
@@ -184,12 +241,15 @@ impl Search {
     /// starts like Arrow.
     fn file(&mut self, path: PathBuf) -> Result<()> {
         let extension = path.extension().and_then(OsStr::to_str).unwrap_or_default().to_ascii_lowercase();
-        let is_scratch = SCRATCH_EXTENSIONS.contains(&&*extension) || extension.ends_with('~');
+        // DataFusion and other users of `object_store` write `new.arrow` as `new.arrow#1`.
+        let is_upload =
+            path.to_string_lossy().rsplit_once('#').is_some_and(|(_, number)| number.parse::<u32>().is_ok());
+        let is_scratch = SCRATCH_EXTENSIONS.contains(&&*extension) || extension.ends_with('~') || is_upload;
         let is_other = matches!(&*extension, "json" | "crc" | "md" | "txt" | "csv" | "parquet" | "gz");
         if is_arrow_by_name(&path) || (!is_scratch && !is_other && starts_like_arrow(&path)?) {
             self.found.push(path);
         } else {
-            self.passed_over.get_or_insert(path);
+            self.left_out.files.push(path);
         }
         Ok(())
     }
@@ -210,6 +270,10 @@ fn starts_like_arrow(path: &Path) -> Result<bool> {
 
 pub(crate) fn is_hidden(name: &OsStr) -> bool {
     matches!(name.as_encoded_bytes(), [b'_' | b'.', ..])
+}
+
+pub(super) fn is_underscored(name: &OsStr) -> bool {
+    name.as_encoded_bytes().starts_with(b"_")
 }
 
 pub(crate) fn has_wildcard(text: &OsStr) -> bool {

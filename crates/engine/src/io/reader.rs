@@ -16,7 +16,7 @@ use super::descriptors::{Descriptors, OpenFile};
 use super::remote::{Remote, RemoteFile};
 use crate::chunk::{Block, WritableFrame};
 use crate::memory::{Allowance, GrowthPolicy, Memory, Stop};
-use crate::runtime::{Account, Counter, Priority, ReadReply, Workers, oneshot};
+use crate::runtime::{Account, Counter, Notices, Priority, ReadReply, Workers, oneshot};
 use crate::{Error, ErrorKind, Result};
 
 /// Less than this is not worth whole pages of a frame.
@@ -35,6 +35,7 @@ pub(crate) struct Io {
     pub(crate) descriptors: Arc<Descriptors>,
     pub(crate) remote: Option<Arc<dyn Remote>>,
     pub(crate) memory: Memory,
+    pub(crate) notices: Arc<Notices>,
 }
 
 /// Reads one file, on somebody's account and at some priority.
@@ -142,7 +143,7 @@ impl RangeReader {
         let filled = self.fill(&descriptor.disk, reads).await;
         // A file that was cut or rewritten explains a failed read better than the kernel does, so this check is first.
         if copy.is_none() {
-            descriptor.check_unchanged(&self.file.path)?;
+            descriptor.check_unchanged(&self.file)?;
         }
         let filled = filled?;
         self.account.add(Counter::ReadBytes, read_bytes);

@@ -1,6 +1,7 @@
 //! Files in object storage. Their metadata is read where it is, and their rows from a local copy.
 
 use std::any::Any;
+use std::collections::HashSet;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
@@ -9,7 +10,8 @@ use std::{fmt, io};
 use futures_util::future::BoxFuture;
 use ringscan_buffer_pool::sync::Mutex;
 
-use super::listing::{Listed, Object, has_wildcard, is_arrow_by_name, is_hidden, partitions_below};
+use super::left_out::{DATASET_STATE, DATASET_STATE_BYTES_MAX, LeftOut, dataset_files};
+use super::listing::{Found, Listed, Object, has_wildcard, is_arrow_by_name, is_hidden, partitions_below};
 use crate::{Error, ErrorKind, Result};
 
 /// Lists objects and copies them to local disk. `ringscan_stage::Stage` is the one implementation.
@@ -133,7 +135,7 @@ pub fn as_url(path: &Path) -> Option<&str> {
 }
 
 /// As [`list_path`](super::list_path), except that an object counts as Arrow only by its name.
-pub(crate) async fn list_url(store: Option<&dyn Remote>, url: &str, may_be_empty: bool) -> Result<Vec<Listed>> {
+pub(crate) async fn list_url(store: Option<&dyn Remote>, url: &str) -> Result<Found> {
     let is_glob = has_wildcard(url.as_ref());
     let root = url.split('/').take_while(|part| !has_wildcard(part.as_ref())).collect::<Vec<_>>().join("/");
     let (root, mut objects) = (root.trim_end_matches('/'), list(store, &root).await?);
@@ -142,29 +144,59 @@ pub(crate) async fn list_url(store: Option<&dyn Remote>, url: &str, may_be_empty
         .map_err(|error| Error::invalid(format_args!("not a valid glob: {}", error.msg)).in_file(url.as_ref()))?;
     let options = glob::MatchOptions { require_literal_separator: true, ..glob::MatchOptions::new() };
     let names_extension = is_glob && Path::new(url).extension().is_some_and(|extension| !has_wildcard(extension));
+    let names_hidden = Path::new(url).strip_prefix(root).is_ok_and(|below| below.iter().any(is_hidden));
+    let (mut left_out, mut states) = (LeftOut::default(), Vec::new());
     objects.retain(|object| {
         let path = Path::new(&object.url);
         // A glob that matches a folder takes what is in it.
-        let is_matched =
-            pattern.as_ref().is_none_or(|pattern| path.ancestors().any(|it| pattern.matches_path_with(it, options)));
+        let matched =
+            pattern.as_ref().map(|pattern| path.ancestors().find(|it| pattern.matches_path_with(it, options)));
+        let visible_from = matched.flatten().filter(|_| names_hidden).unwrap_or(root.as_ref());
         let is_arrow = names_extension || is_arrow_by_name(path) || (path.extension().is_none() && object.bytes > 0);
-        object.url == url
-            || (is_matched && is_arrow && !path.strip_prefix(root).is_ok_and(|below| below.iter().any(is_hidden)))
+        match () {
+            () if object.url == url => return true,
+            () if matched == Some(None) => {}
+            () if path.strip_prefix(visible_from).is_ok_and(|below| below.iter().any(is_hidden)) => {
+                left_out.note_hidden(visible_from, path);
+            }
+            () if is_arrow => return true,
+            () if path.ends_with(DATASET_STATE) && matched != Some(Some(path)) => states.push(object.clone()),
+            () => left_out.files.push(path.into()),
+        }
+        false
     });
-    if objects.is_empty() && !may_be_empty {
-        return Err(Error::new(ErrorKind::NotFound, "there are no Arrow files here").in_file(url.as_ref()));
+    for (state, store) in states.iter().filter_map(|state| Some((state, store?))) {
+        keep_dataset_files(store, state, &mut objects).await?;
     }
     objects.sort_unstable_by(|one, other| one.url.cmp(&other.url));
     let listed = objects.into_iter().map(|object| {
         let path = PathBuf::from(&object.url);
         Listed { partitions: partitions_below(root.as_ref(), &path), path, discovered: false, object: Some(object) }
     });
-    Ok(listed.collect())
+    Ok(Found { listed: listed.collect(), left_out })
+}
+
+/// Drops the objects beside a dataset's state that it does not name.
+async fn keep_dataset_files(store: &dyn Remote, state: &Object, objects: &mut Vec<Object>) -> Result<()> {
+    if !(1..=DATASET_STATE_BYTES_MAX).contains(&state.bytes) {
+        return Ok(());
+    }
+    let whole = 0..state.bytes;
+    let bytes = store.read(state, vec![whole]).await.map_err(|error| failure(&state.url, error))?;
+    let Some(names) = dataset_files(&bytes.concat()) else { return Ok(()) };
+    let (folder, names) = (state.url.trim_end_matches(DATASET_STATE), HashSet::<_>::from_iter(names));
+    objects
+        .retain(|object| object.url.strip_prefix(folder).is_none_or(|name| name.contains('/') || names.contains(name)));
+    Ok(())
 }
 
 /// The objects that a table at this URL has.
 pub async fn list_objects(store: &dyn Remote, url: &str) -> Result<Vec<Object>> {
-    Ok(list_url(Some(store), url, false).await?.into_iter().filter_map(|listed| listed.object).collect())
+    let Found { listed, left_out } = list_url(Some(store), url).await?;
+    if listed.is_empty() {
+        return Err(left_out.nothing_in(url.as_ref()));
+    }
+    Ok(listed.into_iter().filter_map(|listed| listed.object).collect())
 }
 
 /// Finds the version of a listed file that is named by a URL.

@@ -122,10 +122,14 @@ fn like<A>(_: &A, array: A) -> A {
 }
 
 fn copy_to_heap(array: &ArrayRef, start: usize, len: usize, copied_bytes: &mut usize) -> ArrayRef {
+    let data = if len > array.len() / 2 { array.slice(start, len).to_data() } else { compacted(array, start, len) };
+    on_heap(&data, copied_bytes)
+}
+
+fn compacted(array: &ArrayRef, start: usize, len: usize) -> ArrayData {
     let slice = array.slice(start, len);
     // A slice of these still has all the chunk's values behind it.
-    let data = match array.data_type() {
-        _ if len > array.len() / 2 => slice.to_data(),
+    match array.data_type() {
         DataType::Utf8View => slice.as_string_view().gc().into_data(),
         DataType::BinaryView => slice.as_binary_view().gc().into_data(),
         DataType::Utf8
@@ -139,8 +143,11 @@ fn copy_to_heap(array: &ArrayRef, start: usize, len: usize, copied_bytes: &mut u
             if compact.try_extend(0, start, start + len).is_ok() { compact.freeze() } else { slice.to_data() }
         }
         _ => slice.to_data(),
-    };
-    make_array(map_buffers(&data, &mut |buffer| {
+    }
+}
+
+fn on_heap(data: &ArrayData, copied_bytes: &mut usize) -> ArrayRef {
+    make_array(map_buffers(data, &mut |buffer| {
         *copied_bytes += buffer.len();
         Buffer::from(buffer.as_slice())
     }))
@@ -182,6 +189,11 @@ fn map_bits(bits: &BooleanBuffer, map: &mut impl FnMut(&Buffer) -> Buffer) -> Bo
 pub(crate) fn detach(array: &ArrayRef) -> (ArrayRef, usize) {
     let mut copied_bytes = 0;
     (copy_to_heap(array, 0, array.len(), &mut copied_bytes), copied_bytes)
+}
+
+/// The same values, sharing no memory with the pool.
+pub(crate) fn detach_array(array: &ArrayRef) -> ArrayRef {
+    on_heap(&compacted(array, 0, array.len()), &mut 0)
 }
 
 /// One row, sharing no memory with the pool.

@@ -27,7 +27,7 @@ pub(crate) use self::admission::{Admission, Parked, Permit};
 pub(crate) use self::allowance::{Allowance, Stop};
 pub(crate) use self::eviction::{Evict, Packing, Pressure};
 pub(crate) use self::lease::Held;
-pub(crate) use self::lent::{Lent, detach, detach_row, exact_slice};
+pub(crate) use self::lent::{Lent, detach, detach_array, detach_row, exact_slice};
 pub use self::pages::PageSize;
 pub(crate) use self::pages::{PAGE_CHECK_PERIOD, PageWatch};
 pub(crate) use self::unpacker::Unpacker;

@@ -5,6 +5,7 @@
 //! threads. Dropping its task cancels it.
 
 mod account;
+mod notices;
 pub(crate) mod oneshot;
 mod pending;
 mod priority;
@@ -15,6 +16,7 @@ mod usage;
 mod workers;
 
 pub(crate) use self::account::{Account, Accounts};
+pub(crate) use self::notices::Notices;
 pub use self::pending::Pending;
 pub(crate) use self::priority::Priority;
 pub(crate) use self::timer::{Alarm, Timer};

@@ -7,6 +7,7 @@ use ringscan_ipc_reader::Segment;
 use ringscan_kernels::Verdict;
 
 use super::copies::find_copies;
+use super::file_order;
 use super::file_set::{BatchLocation, TableFile};
 use super::morsel::{Morsel, Sizes};
 use super::request::Request;
@@ -34,6 +35,9 @@ pub(super) async fn plan(request: &Request) -> Result<Plan> {
         if !request.projection.schema.fields().is_empty() || files.iter().any(has_uncounted_runs) {
             find_copies(&request.scanner, files, request.files.index_dir.as_ref()).await?;
         }
+    }
+    if request.relied_on_keys > 0 && request.files.files.len() > 1 && !request.is_estimate {
+        file_order::check(request, request.relied_on_keys).await?;
     }
     let mut morsels = match &request.only {
         Some(batch) => cut_one_batch(request, batch),

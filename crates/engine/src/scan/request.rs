@@ -45,6 +45,8 @@ pub struct Pushdown {
     pub totals: Option<Vec<(usize, Function)>>,
     /// Whether zones and Bloom filters are used for the predicate and the totals.
     pub uses_zones: bool,
+    /// Whether the plan takes the declared order on trust, and may stop before it has read every file.
+    pub relies_on_order: bool,
 }
 
 pub(crate) struct Request {
@@ -67,6 +69,8 @@ pub(crate) struct Request {
     /// Those of the rows that planning left out, until a consumer takes them.
     pub(super) totals: Mutex<Vec<Totals>>,
     pub(super) sort_check: Option<SortCheck>,
+    /// How many keys of the declared order are checked across the files before anything else is read.
+    pub(super) relied_on_keys: usize,
     /// Set if the scan is only planned, to learn its size.
     pub(super) is_estimate: bool,
 }
@@ -139,6 +143,7 @@ impl Request {
             uses_zones: pushdown.uses_zones,
             wanted_totals: pushdown.totals,
             totals: Mutex::default(),
+            relied_on_keys: if pushdown.relies_on_order { keys.len() } else { 0 },
             sort_check: (options.ordered && !keys.is_empty()).then(|| SortCheck::new(keys)),
             is_estimate: false,
         })

@@ -40,7 +40,12 @@ pub(crate) async fn count_rows(
 }
 
 /// The rows of one segment. A run's headers are parsed in a task of their own, so that all workers take part.
-async fn rows_of(store: &Arc<ChunkStore>, file: &TableFile, segment: usize, account: &Arc<Account>) -> Result<u64> {
+pub(super) async fn rows_of(
+    store: &Arc<ChunkStore>,
+    file: &TableFile,
+    segment: usize,
+    account: &Arc<Account>,
+) -> Result<u64> {
     if let Some(rows) = file.metadata.ipc.segments()[segment].rows() {
         return Ok(rows);
     }

@@ -128,7 +128,7 @@ impl ChunkStore {
         read_run_headers(&self.urgent_reader(file, account), run, metadata.ipc.schema()).await
     }
 
-    fn urgent_reader(&self, file: &Arc<OpenFile>, account: &Arc<Account>) -> RangeReader {
+    pub(super) fn urgent_reader(&self, file: &Arc<OpenFile>, account: &Arc<Account>) -> RangeReader {
         RangeReader {
             io: Arc::clone(&self.io),
             file: Arc::clone(file),

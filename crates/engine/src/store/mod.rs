@@ -17,6 +17,7 @@ mod dictionaries;
 mod fetch;
 mod load;
 mod requester;
+mod scattered;
 mod views;
 
 pub(crate) use self::chunk_store::{BeforeDecode, ChunkStore, StoreSettings};

@@ -6,18 +6,18 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use arrow_array::{ArrayRef, RecordBatch, StringArray};
+use arrow_array::RecordBatch;
 use arrow_schema::{Schema, SchemaRef};
 use foldhash::HashMap;
 use ringscan_buffer_pool::sync::Mutex;
 
+use super::hive;
 use super::named::Table;
 use super::open::{self, Opened};
 use super::snapshot::Snapshot;
 use crate::Result;
 use crate::io::Listed;
 use crate::runtime::Pending;
-use crate::types::conform;
 
 /// One listing of a table. All its snapshots have the same schema, and the same version of each file.
 #[derive(Clone)]
@@ -76,9 +76,9 @@ impl Table {
         keys.sort_unstable();
         keys.dedup();
         let column = |key: &String| {
+            let data_type = schema.fields().find(key)?.1.data_type();
             let values = listed.iter().map(|file| Some(file.partitions.iter().rfind(|it| it.0 == *key)?.1.as_deref()));
-            let values: ArrayRef = Arc::new(values.collect::<Option<StringArray>>()?);
-            Some((key.clone(), conform(&values, schema.fields().find(key)?.1.data_type()).ok()?, true))
+            Some((key.clone(), hive::values(values.collect::<Option<Vec<_>>>()?, data_type).ok()?, true))
         };
         RecordBatch::try_from_iter_with_nullable(keys.into_iter().filter_map(column)).ok()
     }
@@ -134,7 +134,7 @@ impl UnopenedListing {
         let (kept, shut): (Vec<_>, Vec<_>) = self.listed.iter().enumerate().partition(|(at, _)| wanted(*at));
         let fresh =
             kept.iter().map(|it| it.1).filter(|file| !self.opened.lock().contains_key(&file.path)).cloned().collect();
-        let fresh = open::open(scanner, fresh).await?;
+        let fresh = open::open(scanner, fresh, self.table.is_append_only).await?;
         let opened: Vec<_> = {
             let mut opened = self.opened.lock();
             for file in fresh {

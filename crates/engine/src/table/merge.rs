@@ -30,6 +30,8 @@ pub(super) struct Shape {
     pub(super) defers_conflicts: bool,
     /// A table with no files has no columns, and is no error.
     pub(super) may_be_empty: bool,
+    /// Folders give floats, booleans and times too.
+    pub(super) infers_hive_types: bool,
 }
 
 /// The key in a field's metadata under which a deferred conflict is described.
@@ -126,7 +128,7 @@ impl Shape {
             if count == alike.len() { field } else { Arc::new(Field::clone(&field).with_nullable(true)) }
         };
         let mut from_folders = Vec::new();
-        for field in hive::fields(partitions) {
+        for field in hive::fields(partitions, self.infers_hive_types) {
             match places.get(&(field.name().as_str(), 0)).map(|&at| &mut columns[at].0) {
                 None => from_folders.push(Arc::new(field)),
                 // The files that lack the column need a type for their folders' values.
@@ -138,7 +140,7 @@ impl Shape {
         Ok(Schema::new_with_metadata(fields, first[0].1.ipc.schema().arrow().metadata().clone()))
     }
 
-    fn is_cast(&self, name: &str) -> bool {
+    pub(super) fn is_cast(&self, name: &str) -> bool {
         self.column_types.iter().any(|(cast, _)| cast == name)
     }
 

@@ -1,14 +1,18 @@
 //! A table: a source of files, what the user has said about them, and the taking of snapshots.
 
+use std::any::Any;
 use std::fmt;
+use std::panic::AssertUnwindSafe;
 use std::path::Path;
 use std::sync::Arc;
 
+use arrow_array::RecordBatch;
 use arrow_schema::{DataType, SchemaRef};
 use foldhash::HashSet;
 use ringscan_buffer_pool::sync::Mutex;
 use tracing::Instrument;
 
+use super::hive;
 use super::merge::Shape;
 use super::open::{self, Opened};
 use super::schema_memo::SchemaMemo;
@@ -17,9 +21,9 @@ use super::snapshot::Snapshot;
 use super::sort_key::SortKey;
 use super::source::Source;
 use crate::Result;
-use crate::io::{Listed, as_url};
+use crate::io::{Listed, Partitions, as_url};
 use crate::runtime::{Pending, telemetry};
-use crate::scan::{FileSet, Scanner};
+use crate::scan::{Column, FileSet, Scanner};
 
 /// Arrow files that are read as one. Each [`snapshot`](Self::snapshot) sees them as they are at that moment.
 ///
@@ -40,10 +44,13 @@ use crate::scan::{FileSet, Scanner};
 #[derive(Clone)]
 pub struct Table {
     pub(crate) scanner: Arc<Scanner>,
-    source: Arc<Mutex<Source>>,
+    pub(super) source: Arc<Mutex<Source>>,
     pub(super) seen_files: SeenFiles,
     pub(super) shape: Shape,
-    sort_order: Vec<SortKey>,
+    pub(super) sort_order: Vec<SortKey>,
+    pub(super) is_append_only: bool,
+    /// How the SQL crate reads the files if they are not Arrow. Nothing changes it.
+    pub(super) read_options: Option<Arc<AssertUnwindSafe<Box<dyn Any + Send + Sync>>>>,
     pub(crate) index_dir: Option<Arc<Path>>,
     pub(super) memo: Arc<Mutex<SchemaMemo>>,
 }
@@ -57,6 +64,8 @@ impl Table {
             seen_files,
             shape: Shape::default(),
             sort_order: Vec::new(),
+            is_append_only: false,
+            read_options: None,
             index_dir: None,
             memo: Arc::default(),
         }
@@ -116,6 +125,27 @@ impl Table {
         Self { index_dir: Some(folder.as_ref().into()), ..self }
     }
 
+    /// Declares that streams are only ever appended to. A snapshot then has the whole messages that were there when it was
+    /// taken, and its scans go on while the files grow. A stream that is rewritten in place may then give a mix of rows.
+    #[must_use]
+    pub fn with_append_only(self, is_append_only: bool) -> Self {
+        Self { is_append_only, ..self }
+    }
+
+    /// Lets `key=value` folders give floats, booleans and times, and takes `NULL` among such values for null. Without this,
+    /// they give integers, dates and text.
+    #[must_use]
+    pub fn with_inferred_hive_types(mut self, infers: bool) -> Self {
+        self.shape.infers_hive_types = infers;
+        self.memo = Arc::default();
+        self
+    }
+
+    #[doc(hidden)]
+    pub fn is_append_only(&self) -> bool {
+        self.is_append_only
+    }
+
     /// Like [`with_schema`](Self::with_schema), for a schema that came from an earlier snapshot. A file whose
     /// types could not have been part of that snapshot is an error, and is not cast.
     #[doc(hidden)]
@@ -164,6 +194,17 @@ impl Table {
         self.spawn_listing(async move { table.load(table.list(source).await?).await })
     }
 
+    /// [`Snapshot::take`], of the files as they are now.
+    pub fn take(
+        &self,
+        rows: impl IntoIterator<Item = u64>,
+        columns: impl IntoIterator<Item = impl Into<Column>>,
+    ) -> Pending<RecordBatch> {
+        let (snapshot, rows) = (self.snapshot(), Vec::from_iter(rows));
+        let columns: Vec<Column> = columns.into_iter().map(Into::into).collect();
+        Pending(self.scanner.workers().spawn(async move { snapshot.await?.take(rows, columns).await }))
+    }
+
     /// The files of a source, none of them opened. There may be none.
     pub(crate) async fn list_unopened(&self, source: Source) -> Result<Vec<Listed>> {
         open::list(&self.scanner, source, true).await
@@ -172,12 +213,13 @@ impl Table {
     /// One of the files alone, with its own schema. `None` if it has gone since it was listed.
     pub(crate) async fn open_as_stored(&self, listed: &Listed) -> Result<Option<Snapshot>> {
         let listed = Listed { partitions: Vec::new(), ..listed.clone() };
-        let opened = open::open(&self.scanner, vec![listed]).await?;
+        let opened = open::open(&self.scanner, vec![listed], self.is_append_only).await?;
         if opened.is_empty() {
             return Ok(None);
         }
         let unshaped = Self { shape: Shape::default(), sort_order: Vec::new(), memo: Arc::default(), ..self.clone() };
-        Ok(Some(unshaped.assemble(opened).await?.file_as_stored(0)))
+        let snapshot = unshaped.with_empty_allowed().assemble(opened).await?;
+        Ok((!snapshot.files().is_empty()).then(|| snapshot.file_as_stored(0)))
     }
 
     /// Runs work that lists or opens the files on the decode workers, under the caller's tracing span.
@@ -205,7 +247,7 @@ impl Table {
 
     pub(super) async fn load(&self, listed: Vec<Listed>) -> Result<Snapshot> {
         let span = tracing::debug_span!("ringscan.snapshot", files = listed.len());
-        let opened = open::open(&self.scanner, listed).instrument(span.clone()).await;
+        let opened = open::open(&self.scanner, listed, self.is_append_only).instrument(span.clone()).await;
         self.seen_files.update(&self.scanner, opened.as_deref().unwrap_or_default(), &HashSet::default()).await?;
         let snapshot = self.assemble(opened?).instrument(span).await?;
         if self.shape.schema.is_none() {
@@ -215,13 +257,27 @@ impl Table {
     }
 
     pub(super) async fn assemble(&self, opened: Vec<Opened>) -> Result<Snapshot> {
-        let (files, partitions): (Vec<_>, Vec<_>) = opened.into_iter().unzip();
-        let metadata = open::metadata(&self.scanner, &files).await?;
+        let metadata = open::metadata(&self.scanner, &opened).await?;
+        let started = opened.into_iter().zip(metadata).filter_map(|(opened, metadata)| Some((opened, metadata?)));
+        let ((files, partitions), metadata): ((Vec<_>, Vec<_>), Vec<_>) = started.unzip();
         self.memo.lock().note_stored_keys(&metadata, &partitions);
         let (schema, files) = self.shape.merge(files.into_iter().zip(metadata).collect(), &partitions)?;
+        self.warn_of_text_folders(&partitions, |key| {
+            let is_text = schema.fields().find(key).is_some_and(|(_, field)| *field.data_type() == DataType::Utf8);
+            is_text && !self.memo.lock().stored_keys.contains(key)
+        });
         let keys = self.sort_order.iter().filter(|_| !files.is_empty() || !schema.fields().is_empty());
         let sort_order = keys.map(|key| key.resolve(&schema)).collect::<Result<_>>()?;
         Ok(Snapshot::new(&self.scanner, FileSet { schema, files, sort_order, index_dir: self.index_dir.clone() }))
+    }
+
+    pub(super) fn warn_of_text_folders(&self, partitions: &[Partitions], is_text: impl Fn(&str) -> bool) {
+        if self.shape.schema.is_some() {
+            return;
+        }
+        for (key, message) in hive::doubts(partitions, |key| is_text(key) && !self.shape.is_cast(key)) {
+            self.scanner.store.io.notices.warn(format!("{key} in {}", self.source()), message);
+        }
     }
 }
 

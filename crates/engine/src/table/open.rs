@@ -7,10 +7,12 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::source::{ObjectVersion, Source, SourceKind};
 use crate::format::ipc::FileMetadata;
-use crate::io::{Listed, Object, OpenFile, Partitions, RemoteFile, as_url, list_files, list_path, list_url, resolve};
+use crate::io::{
+    Found, Listed, Object, OpenFile, Partitions, RemoteFile, as_url, list_files, list_path, list_url, resolve,
+};
 use crate::runtime::Account;
 use crate::scan::Scanner;
-use crate::{ErrorKind, Result};
+use crate::{Error, ErrorKind, Result};
 
 const FILES_PER_TASK: usize = 256;
 const METADATA_READS_MAX: usize = 64;
@@ -21,10 +23,14 @@ pub(super) type Opened = (Arc<OpenFile>, Partitions);
 pub(super) async fn list(scanner: &Scanner, source: Source, may_be_empty: bool) -> Result<Vec<Listed>> {
     let listed = match source.0 {
         SourceKind::Path(path) => {
-            return match as_url(&path) {
-                Some(url) => list_url(scanner.store.io.remote.as_deref(), url, may_be_empty).await,
-                None => scanner.file_threads().spawn(async move { list_path(&path, may_be_empty) }).await,
-            };
+            let Found { listed, left_out } = find(scanner, path.clone(), false).await?;
+            if listed.is_empty() && !may_be_empty {
+                return Err(left_out.nothing_in(&path));
+            }
+            if !listed.is_empty() {
+                left_out.warn(&path, &scanner.store.io.notices);
+            }
+            return Ok(listed);
         }
         SourceKind::Files(paths) => list_files(&paths),
         SourceKind::Partitioned(files) => files
@@ -39,12 +45,19 @@ pub(super) async fn list(scanner: &Scanner, source: Source, may_be_empty: bool) 
     stream::iter(resolving).buffered(RESOLVING_FILES_MAX).try_collect().await
 }
 
+pub(super) async fn find(scanner: &Scanner, path: PathBuf, or_others: bool) -> Result<Found> {
+    match as_url(&path) {
+        Some(url) => list_url(scanner.store.io.remote.as_deref(), url).await,
+        None => scanner.file_threads().spawn(async move { list_path(&path, or_others) }).await,
+    }
+}
+
 fn with_version((path, partitions, version): (PathBuf, Partitions, Option<ObjectVersion>)) -> Listed {
     let object = as_url(&path).zip(version).map(|(url, (version, bytes))| Object { url: url.into(), version, bytes });
     Listed { path, partitions, discovered: false, object }
 }
 
-pub(super) async fn open(scanner: &Scanner, listed: Vec<Listed>) -> Result<Vec<Opened>> {
+pub(super) async fn open(scanner: &Scanner, listed: Vec<Listed>, may_grow: bool) -> Result<Vec<Opened>> {
     let (descriptors, remote) = (Arc::clone(&scanner.store.io.descriptors), scanner.store.io.remote.clone());
     let hold = move |listed: Vec<Listed>| {
         let mut opened = Vec::with_capacity(listed.len());
@@ -56,7 +69,7 @@ pub(super) async fn open(scanner: &Scanner, listed: Vec<Listed>) -> Result<Vec<O
                     if discovered
                         && error.kind() == ErrorKind::NotFound
                         && !error.path().is_some_and(Path::is_symlink) => {}
-                file => opened.push((Arc::new(file?), partitions)),
+                file => opened.push((Arc::new(file?.growing(may_grow)), partitions)),
             }
         }
         std::thread::sleep(opened.iter().map(|(file, _)| file.identity.time_to_settle()).max().unwrap_or_default());
@@ -75,11 +88,27 @@ pub(super) async fn open(scanner: &Scanner, listed: Vec<Listed>) -> Result<Vec<O
     Ok(opened)
 }
 
-/// The metadata of each file, in order.
-pub(super) async fn metadata(scanner: &Scanner, files: &[Arc<OpenFile>]) -> Result<Vec<Arc<FileMetadata>>> {
+/// The metadata of each file, in order. A growing stream has none until its schema has been written.
+pub(super) async fn metadata(scanner: &Scanner, files: &[Opened]) -> Result<Vec<Option<Arc<FileMetadata>>>> {
     let account = scanner.accounts.open_ungrouped();
-    let reads: Vec<_> = files.iter().map(|file| metadata_of(scanner, file, &account)).collect();
+    let reads: Vec<_> = files.iter().map(|(file, _)| whole_metadata_of(scanner, file, &account)).collect();
     stream::iter(reads).buffered(METADATA_READS_MAX).try_collect().await
+}
+
+async fn whole_metadata_of(
+    scanner: &Scanner,
+    file: &Arc<OpenFile>,
+    account: &Arc<Account>,
+) -> Result<Option<Arc<FileMetadata>>> {
+    let metadata = match metadata_of(scanner, file, account).await {
+        Err(error) if error.is_unstarted() => return Ok(None),
+        metadata => metadata?,
+    };
+    // The cache may have it from a table that is append-only.
+    if !file.may_grow {
+        metadata.ipc.check_whole().map_err(|error| Error::from_reader(&error).in_file(&file.path))?;
+    }
+    Ok(Some(metadata))
 }
 
 /// Metadata that is not cached is parsed in a task of its own, so that all workers take part.

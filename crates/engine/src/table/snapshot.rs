@@ -4,7 +4,8 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use arrow_schema::{Field, Schema, SchemaRef, SortOptions};
+use arrow_array::{RecordBatch, StringArray};
+use arrow_schema::{DataType, Field, Schema, SchemaRef, SortOptions};
 
 use super::source::ObjectVersion;
 use crate::io::Partitions;
@@ -72,6 +73,47 @@ impl Snapshot {
     /// Prepares a scan. This checks the options and reads nothing.
     pub fn scan(&self, options: &ScanOptions) -> Result<Scan> {
         Scan::new(Request::new(&self.scanner, &self.file_set, options, Purpose::Deliver)?)
+    }
+
+    /// Rows by their numbers, which count from 0 through all files. They come in the order asked, and may repeat.
+    ///
+    /// Of an uncompressed batch, only the sectors that hold these rows are read, all at once, and they are not cached.
+    ///
+    /// ```
+    /// # let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../samples/events.arrow");
+    /// let snapshot = ringscan::Engine::builder().build()?.table(path).snapshot().wait()?;
+    /// let rows = snapshot.take([999, 5, 5], ["time", "country"]).wait()?;
+    /// assert!(rows.num_rows() == 3 && rows.slice(1, 1) == rows.slice(2, 1));
+    /// # Ok::<(), ringscan::Error>(())
+    /// ```
+    pub fn take(
+        &self,
+        rows: impl IntoIterator<Item = u64>,
+        columns: impl IntoIterator<Item = impl Into<Column>>,
+    ) -> Pending<RecordBatch> {
+        let options = ScanOptions::new().with_columns(columns);
+        Pending(scan::take(&self.scanner, &self.file_set, options, rows.into_iter().collect()))
+    }
+
+    /// The same table with one more column, which has the path of each row's file.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_paths_as(&self, name: &str) -> Self {
+        let FileSet { schema, sort_order, index_dir, .. } = &*self.file_set;
+        let with_path = |file: &TableFile| {
+            let (mut file, path) = (file.clone(), file.open.path.to_string_lossy().into_owned());
+            file.columns = file.columns.iter().copied().chain([None]).collect();
+            file.constants.push((schema.fields().len(), Arc::new(StringArray::from(vec![path.as_str()]))));
+            file.partitions.push((name.into(), Some(path)));
+            file
+        };
+        let files = self.files().iter().map(with_path).collect();
+        let fields = schema.fields().iter().cloned().chain([Field::new(name, DataType::Utf8, true).into()]);
+        let schema = Arc::new(Schema::new_with_metadata(Vec::from_iter(fields), schema.metadata().clone()));
+        Self::new(
+            &self.scanner,
+            FileSet { schema, files, sort_order: sort_order.clone(), index_dir: index_dir.clone() },
+        )
     }
 
     /// A scan for a plan of SQL's.

@@ -6,11 +6,12 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::io::Partitions;
+use crate::io::{Partitions, local_path};
 
 /// Where a table's files are. This is plain data that can be serialised.
 ///
-/// A path converts into one. It may be a file, a folder, which is searched recursively, or a glob.
+/// A path converts into one. It may be a file, a folder, which is searched recursively, or a glob. It may start
+/// with `~` or `file://`.
 /// With [`with_stage`](crate::EngineBuilder::with_stage), it may be the URL of any of these in object storage.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Source(pub(super) SourceKind);
@@ -32,7 +33,7 @@ pub type ObjectVersion = (String, u64);
 impl Source {
     /// Exactly these files, in this order.
     pub fn files(paths: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
-        Self(SourceKind::Files(paths.into_iter().map(Into::into).collect()))
+        Self(SourceKind::Files(paths.into_iter().map(|path| local_path(&path.into())).collect()))
     }
 
     /// The file, folder, glob or URL. `None` for a list of files.
@@ -57,7 +58,7 @@ impl Source {
 
 impl<P: AsRef<Path>> From<P> for Source {
     fn from(path: P) -> Self {
-        Self(SourceKind::Path(path.as_ref().into()))
+        Self(SourceKind::Path(local_path(path.as_ref())))
     }
 }
 

@@ -15,7 +15,8 @@ use super::names::names;
 use super::widen::{list_item, widen, with_list_item};
 use crate::{Error, ErrorKind, Result};
 
-pub(crate) fn conform(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+/// The same values, as another type.
+pub fn conform(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     convert(array, to).map_err(|error| {
         let cause = match error {
             ArrowError::CastError(cause) | ArrowError::InvalidArgumentError(cause) => cause,

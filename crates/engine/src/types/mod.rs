@@ -6,7 +6,8 @@ mod names;
 mod widen;
 
 pub(crate) use self::column_source::{ColumnSource, null_rows_max};
-pub(crate) use self::conform::conform;
+pub use self::conform::conform;
 pub use self::names::distinct_names;
 pub(crate) use self::names::{names, unknown};
-pub(crate) use self::widen::{retyped, widen};
+pub(crate) use self::widen::retyped;
+pub use self::widen::widen;

@@ -8,7 +8,7 @@ use arrow_schema::{Field, FieldRef, Fields, UnionFields};
 use super::names::names;
 
 /// Where both would do, as with names and metadata of nested fields, `one`'s is kept.
-pub(crate) fn widen(one: &DataType, other: &DataType) -> Option<DataType> {
+pub fn widen(one: &DataType, other: &DataType) -> Option<DataType> {
     Some(match (one, other) {
         _ if one == other => one.clone(),
         (Null, known) | (known, Null) => known.clone(),

@@ -91,6 +91,6 @@ impl Builder {
     pub(super) fn finish(self, schema: fb::Schema<'_>) -> Result<FileIndex> {
         let undeclared = self.nulls.undeclared(&self.schema);
         let schema = if undeclared.is_empty() { self.schema } else { FileSchema::parse(schema, &undeclared)? };
-        Ok(FileIndex { schema, segments: self.segments, dictionaries: self.dictionaries })
+        Ok(FileIndex { schema, segments: self.segments, dictionaries: self.dictionaries, cut_at: None })
     }
 }

@@ -16,7 +16,7 @@ use std::sync::{Arc, OnceLock};
 use crate::error::{damaged, ensure};
 use crate::message::Framing;
 use crate::rounds::Partial;
-use crate::{BatchHeader, FileSchema, Result, Step, message};
+use crate::{BatchHeader, Error, FileSchema, Result, Step, message};
 
 /// How much of each end of a file the first round reads.
 const END_BYTES: u64 = 4096;
@@ -27,6 +27,8 @@ pub struct FileIndex {
     schema: FileSchema,
     segments: Vec<Segment>,
     dictionaries: BTreeMap<i64, Vec<DictionaryVersion>>,
+    /// Where the unfinished last message of a growing stream starts.
+    cut_at: Option<u64>,
 }
 
 /// One or more batches, in file order.
@@ -101,6 +103,20 @@ impl FileIndex {
     /// Starts indexing a file or a stream of `file_bytes`. No run is longer than `run_bytes_max`.
     pub fn read(file_bytes: u64, run_bytes_max: u64) -> Result<Step<'static, Self>> {
         ensure!(file_bytes > 0, "the file is empty");
+        Self::start(file_bytes, run_bytes_max, false)
+    }
+
+    /// The same, for a stream that is being appended to. A message that has not arrived whole is left out.
+    pub fn read_growing(file_bytes: u64, run_bytes_max: u64) -> Result<Step<'static, Self>> {
+        if file_bytes == 0 { Err(Error::Unstarted) } else { Self::start(file_bytes, run_bytes_max, true) }
+    }
+
+    /// Fails as [`read`](Self::read) would have, if a message was left out.
+    pub fn check_whole(&self) -> Result<()> {
+        self.cut_at.map_or(Ok(()), |position| Err(stream::cut_short(position)))
+    }
+
+    fn start(file_bytes: u64, run_bytes_max: u64, may_grow: bool) -> Result<Step<'static, Self>> {
         Step::start(|round| {
             let head = round.ask_file(0..file_bytes.min(END_BYTES));
             let tail = round.ask_file(file_bytes.saturating_sub(END_BYTES)..file_bytes);
@@ -109,7 +125,7 @@ impl FileIndex {
                 let ends = Ends { file_bytes, head, tail };
                 match sniff::format(&ends.head)? {
                     sniff::Format::File => file::index(ends, run_bytes_max, round),
-                    sniff::Format::Stream => stream::index(ends, run_bytes_max, round),
+                    sniff::Format::Stream => stream::index(ends, run_bytes_max, may_grow, round),
                 }
             })
         })

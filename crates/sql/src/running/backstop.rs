@@ -66,39 +66,59 @@ impl Backstop {
 
     /// An allocator rounds blocks up and leaves gaps between them, so a process may hold a third more than its queries do.
     fn keep_to_formula(&mut self, queries: &[&Tracked], host: &Host) {
-        let (count, heap_bytes) = totals(queries);
-        let bytes_max =
-            heap_bytes_max(host.budget.bytes_max, host.cores, count).saturating_add(host.pool_bytes + PROCESS_BYTES);
-        if heap_bytes > host.budget.bytes_max / 3 * 2
+        let usage = Usage::of(queries, host.cores);
+        let bytes_max = heap_bytes_max(host.budget.bytes_max, host.cores, usage.queries)
+            .saturating_add(host.pool_bytes + PROCESS_BYTES);
+        if usage.bytes > host.budget.bytes_max / 3 * 2
             && Instant::now() >= self.rests_until
             && limits::anonymous_bytes() > bytes_max
-            && stop_least_accounted(queries, host.cores)
+            && usage.evict_worst(host.budget.bytes_max)
         {
             self.rests_until = Instant::now() + UNWINDING_TIME;
         }
     }
 }
 
-/// How many of the queries hold any memory to speak of, and all that they hold.
-fn totals(queries: &[&Tracked]) -> (usize, usize) {
-    let heaps = queries.iter().filter(|query| query.check().is_ok()).map(|query| query.heap.bytes());
-    heaps.fold((0, 0), |(count, total), bytes| (count + usize::from(bytes > 1 << 20), total + bytes))
-}
-
 fn keep_within(queries: &[&Tracked], memory_bytes: usize, cores: usize) {
-    let (count, bytes) = totals(queries);
-    if bytes > heap_bytes_max(memory_bytes, cores, count) {
-        stop_least_accounted(queries, cores);
+    let usage = Usage::of(queries, cores);
+    if usage.bytes > heap_bytes_max(memory_bytes, cores, usage.queries) {
+        usage.evict_worst(memory_bytes);
     }
 }
 
-/// What operators have reserved is kept in bounds already, by spilling. So the query that goes has the most besides, and none
-/// goes if each is within its allowance. Returns whether one went.
-fn stop_least_accounted(queries: &[&Tracked], cores: usize) -> bool {
-    let unreserved =
-        |query: &Tracked| query.heap.bytes().saturating_sub(query.counts.reserved_bytes.load(Relaxed) as usize);
-    let worst = queries.iter().filter(|query| query.check().is_ok()).max_by_key(|query| unreserved(query));
-    let Some(worst) = worst.filter(|query| unreserved(query) > BYTES_PER_CORE * cores) else { return false };
-    worst.stop(Stopped::OutOfMemory);
-    true
+/// What some queries hold together.
+#[derive(Default)]
+struct Usage<'a> {
+    /// Those that hold any memory to speak of.
+    queries: usize,
+    bytes: usize,
+    /// The part of that which is neither reserved by an operator nor within a query's allowance.
+    excess_bytes: usize,
+    /// The query that has the most of that, and how much.
+    worst: Option<(&'a Tracked, usize)>,
+}
+
+impl<'a> Usage<'a> {
+    fn of(queries: &[&'a Tracked], cores: usize) -> Self {
+        let mut usage = Self::default();
+        for &query in queries.iter().filter(|query| query.check().is_ok()) {
+            let (bytes, reserved_bytes) = (query.heap.bytes(), query.counts.reserved_bytes.load(Relaxed) as usize);
+            let excess_bytes = bytes.saturating_sub(reserved_bytes).saturating_sub(BYTES_PER_CORE * cores);
+            usage.queries += usize::from(bytes > 1 << 20);
+            usage.bytes += bytes;
+            usage.excess_bytes += excess_bytes;
+            if usage.worst.is_none_or(|(_, most)| excess_bytes > most) {
+                usage.worst = Some((query, excess_bytes));
+            }
+        }
+        usage
+    }
+
+    /// What operators have reserved is kept in bounds already, by spilling. If that is most of it, no query is to blame.
+    /// Returns whether one was.
+    fn evict_worst(&self, memory_bytes: usize) -> bool {
+        let Some((query, _)) = self.worst.filter(|_| self.excess_bytes > memory_bytes / 4) else { return false };
+        query.evict();
+        true
+    }
 }

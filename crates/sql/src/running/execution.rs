@@ -1,7 +1,7 @@
 //! A query from its place in line to its last batch. Until it has given a row, it can start again.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::Duration;
 
 use arrow::array::RecordBatch;
@@ -14,7 +14,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use super::lanes::Niceness;
 use super::memory::{QueryPool, Turn};
 use super::registry::panicked;
-use super::{Begun, QueryState, QueryStream, WorkerLost};
+use super::{Begun, QueryState, QueryStream, Stopped, WorkerLost};
 use crate::query::{Prepared, Query};
 
 /// How long a batch may go unread before its query gives up its place.
@@ -60,7 +60,14 @@ impl Execution {
             let batches = stream::try_unfold(this, async |mut this| Ok(this.next().await?.map(|batch| (batch, this))));
             return Ok(QueryStream::new(schema, batches.boxed(), query));
         }
-        let lane = host.lanes.take(host.cores, if is_long { Niceness::Long } else { Niceness::Short });
+        let tenant = query.caller.tenant_name();
+        let niceness = match is_long {
+            true => Niceness::Long,
+            false if !tenant.is_empty() && host.gate.has_overdue(tenant) => Niceness::Middling,
+            false => Niceness::Short,
+        };
+        query.can_start_again.store(this.restart.is_some(), SeqCst);
+        let lane = host.lanes.take(host.cores, niceness);
         let lane =
             this.begun.note(lane.map_err(|error| exec_datafusion_err!("cannot start the query's threads: {error}")))?;
         query.run_on(&lane.threads);
@@ -145,6 +152,8 @@ impl Execution {
                 Ok(Some(batch)) if batch.num_rows() == 0 && self.restart.is_some() => {}
                 Ok(batch) => {
                     if self.restart.take().is_some() {
+                        self.begun.query.can_start_again.store(false, SeqCst);
+                        self.begun.query.must_start_again.store(false, SeqCst);
                         self.pool.note_first_row();
                     }
                     return Ok(batch);
@@ -161,11 +170,12 @@ impl Execution {
         let Some(restart) = &mut self.restart else { return Err(error) };
         let is_lost = crate::find_cause::<WorkerLost>(&error).is_some() && restart.workers_lost < WORKERS_LOST_MAX;
         let is_short_of_memory = matches!(error.find_root(), DataFusionError::ResourcesExhausted(_));
-        let is_crowded_out = is_short_of_memory && self.pool.is_crowded_out() && restart.turn.is_none();
+        let is_evicted = query.must_start_again.load(SeqCst) && Stopped::of(&error).is_some();
+        let is_crowded_out =
+            (is_evicted || (is_short_of_memory && self.pool.is_crowded_out())) && restart.turn.is_none();
         if !is_lost && !is_crowded_out {
             return Err(error);
         }
-        query.check()?;
         (self.batches, self.pool) = (None, host.budget.pool(Some(query)));
         if is_lost {
             restart.workers_lost += 1;
@@ -173,6 +183,8 @@ impl Execution {
         } else {
             // Keeping the place would keep out the query whose turn it is, if that one has lost its own.
             host.gate.pause(query, QueryState::Waiting)?;
+            query.can_start_again.store(false, SeqCst);
+            query.must_start_again.store(false, SeqCst);
             restart.turn = Some(host.budget.wait_for_turn(query.caller.tenant_name()).await);
             host.gate.resume(query).await?;
         }

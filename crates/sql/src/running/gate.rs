@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Instant;
 
 use datafusion::error::{DataFusionError, Result};
@@ -74,6 +75,7 @@ impl Gate {
     /// Gives up the query's place for a time. That fails if too many of its tenant's have done so.
     pub(super) fn pause(&self, query: &Tracked, state: QueryState) -> Result<()> {
         let has_room = self.change(|gate, now| {
+            query.is_paused.store(true, SeqCst);
             query.set_state(state);
             gate.lines.pause(query.id, now)
         });
@@ -87,7 +89,14 @@ impl Gate {
     pub(super) async fn resume(&self, query: &Tracked) -> Result<()> {
         query.set_state(QueryState::Waiting);
         self.change(|state, now| state.lines.resume(query.id, now));
+        query.is_paused.store(false, SeqCst);
         Ok(query.placed().await?)
+    }
+
+    /// Whether some of a tenant's queries were taken for short, and have proved not to be.
+    pub(super) fn has_overdue(&self, tenant: &str) -> bool {
+        let state = self.0.lock();
+        state.lines.overdue().filter_map(|id| state.queries.get(&id)).any(|query| query.caller.tenant_name() == tenant)
     }
 
     pub(super) fn tick(&self) {

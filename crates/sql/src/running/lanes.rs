@@ -15,7 +15,9 @@ use tokio::runtime::{Builder, Handle, Runtime};
 use super::Tracked;
 use crate::STACK_BYTES;
 
-const IDLE_MAX: usize = 8;
+const IDLE_MAX: usize = 4;
+/// The allocator keeps some of what an idle thread has used, so the lane of a query that used more than this is not kept.
+const KEPT_BYTES_MAX: u64 = 4 << 20;
 /// Up to this many queries each get a thread for every core. Later ones get fewer, which keeps a large host's threads in bounds.
 const WIDE_LANES: usize = 4;
 
@@ -24,9 +26,9 @@ const WIDE_LANES: usize = 4;
 pub(super) enum Niceness {
     #[default]
     Short = 0,
-    /// A short query that has had more processor time than the shortest need.
-    Middling = 7,
-    Long = 12,
+    /// A short query that has had more processor time than the shortest need, or whose tenant's have proved long.
+    Middling = 8,
+    Long = 13,
 }
 
 thread_local! {
@@ -97,8 +99,9 @@ impl Lanes {
 
     /// Keeps the lane of a query that has finished, for a later one.
     pub(super) fn put_back(&self, lane: Lane) {
-        let _query = lane.threads.0.lock().query.take();
-        if lane.threads.0.lock().niceness == Niceness::Middling {
+        let query = lane.threads.0.lock().query.take();
+        let is_heavy = query.is_some_and(|query| query.record().peak_memory_bytes > KEPT_BYTES_MAX);
+        if is_heavy || lane.threads.0.lock().niceness == Niceness::Middling {
             return;
         }
         let mut idle = self.idle.lock();
@@ -120,6 +123,8 @@ impl Lane {
         let mut builder = Builder::new_multi_thread();
         builder.thread_name("ringscan-lane").worker_threads(width).thread_stack_size(STACK_BYTES);
         builder.on_thread_start(move || starting.add_current()).on_thread_stop(move || ending.remove_current());
+        // Each spill that is being merged would get a thread, and the allocator keeps memory for each thread.
+        builder.max_blocking_threads(width);
         let runtime = builder.on_thread_unpark(charge_this_thread).enable_all().build()?;
         Ok(Self { handle: runtime.handle().clone(), runtime: Some(runtime), threads })
     }

@@ -209,6 +209,9 @@ impl MemoryPool for QueryPool {
 
     fn register(&self, consumer: &MemoryConsumer) {
         self.change(|account| account.spillers += usize::from(is_spiller(consumer)));
+        if let Some(query) = &self.query {
+            query.counts.has_spillers.fetch_or(is_spiller(consumer), Relaxed);
+        }
     }
 
     fn unregister(&self, consumer: &MemoryConsumer) {

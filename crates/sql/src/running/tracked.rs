@@ -43,7 +43,13 @@ pub(crate) struct Tracked {
     stop: OnceLock<Stopped>,
     /// Set while it has to wait for a place.
     is_held: AtomicBool,
-    /// The tasks to wake when either of those two changes.
+    /// Set while it is not even in line, and only its own threads can put it back.
+    pub(super) is_paused: AtomicBool,
+    /// Set while it could free its memory by starting again.
+    pub(super) can_start_again: AtomicBool,
+    /// Set when it has been told to do that. Its checkpoints fail until it has.
+    pub(super) must_start_again: AtomicBool,
+    /// The tasks to wake when any of those changes.
     wakers: Mutex<Vec<Waker>>,
     progress: Mutex<Progress>,
 }
@@ -54,6 +60,8 @@ pub(crate) struct Counts {
     pub(crate) cached_bytes: AtomicU64,
     pub(super) rows: AtomicU64,
     pub(super) reserved_bytes: AtomicU64,
+    /// Whether it has had a sort or an aggregate, which may need less memory at another time.
+    pub(super) has_spillers: AtomicBool,
     peak_bytes: AtomicU64,
 }
 
@@ -95,6 +103,9 @@ impl Tracked {
             timeout,
             stop: OnceLock::new(),
             is_held: false.into(),
+            is_paused: false.into(),
+            can_start_again: false.into(),
+            must_start_again: false.into(),
             wakers: Mutex::default(),
             progress: Mutex::new(progress),
         }
@@ -139,14 +150,18 @@ impl Tracked {
         } else if let Some(limit) = self.timeout.filter(|&limit| self.began.0.elapsed() >= limit) {
             self.stop(Stopped::TimedOut(limit));
         }
-        self.stop.get().map_or(Ok(()), |&reason| Err(reason))
+        match self.stop.get() {
+            Some(&reason) => Err(reason),
+            None if self.must_start_again.load(SeqCst) => Err(Stopped::OutOfMemory),
+            None => Ok(()),
+        }
     }
 
     /// Ready once the query has a place, or has been stopped.
     pub(crate) fn poll_checkpoint(&self, context: &Context<'_>) -> Poll<Result<(), Stopped>> {
         if self.is_held.load(SeqCst) {
             self.wake_on_change(context);
-            if self.is_held.load(SeqCst) && self.stop.get().is_none() {
+            if self.is_held.load(SeqCst) && self.stop.get().is_none() && !self.must_start_again.load(SeqCst) {
                 return Poll::Pending;
             }
         }
@@ -160,8 +175,11 @@ impl Tracked {
 
     /// A checkpoint for code that cannot return and be polled again. Only a query on a lane loses its place midway.
     pub(crate) fn checkpoint(&self) -> Result<()> {
-        if self.is_held.load(SeqCst) && query_of_this_thread().is_some() {
-            tokio::task::block_in_place(|| futures::executor::block_on(self.placed()))?;
+        if self.is_held.load(SeqCst) && !self.is_paused.load(SeqCst) && query_of_this_thread().is_some() {
+            futures::executor::block_on(poll_fn(|context| {
+                let polled = self.poll_checkpoint(context);
+                if self.is_paused.load(SeqCst) { Poll::Ready(Ok(())) } else { polled }
+            }))?;
         }
         Ok(self.check()?)
     }
@@ -200,9 +218,7 @@ impl Tracked {
         (progress.state, progress.since) = (state, now);
         drop(progress);
         self.is_held.store(state != QueryState::Running, SeqCst);
-        if state == QueryState::Running {
-            self.wake_all();
-        }
+        self.wake_all();
     }
 
     pub(super) fn run_on(self: &Arc<Self>, threads: &Arc<Threads>) {
@@ -217,6 +233,16 @@ impl Tracked {
     pub(super) fn give_way(&self, niceness: Niceness) {
         if let Some((threads, _)) = &self.progress.lock().threads {
             threads.give_way(niceness);
+        }
+    }
+
+    /// Takes its memory away for others' sake. It starts again if it can, and is stopped if not.
+    pub(super) fn evict(&self) {
+        if self.counts.has_spillers.load(Relaxed) && self.can_start_again.swap(false, SeqCst) {
+            self.must_start_again.store(true, SeqCst);
+            self.wake_all();
+        } else {
+            self.stop(Stopped::OutOfMemory);
         }
     }
 

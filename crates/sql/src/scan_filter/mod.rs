@@ -14,9 +14,16 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions, new_null_array};
 use arrow::datatypes::{Schema, SchemaRef};
+use datafusion::common::DFSchema;
+use datafusion::common::pruning::PruningStatistics;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::error::Result;
+use datafusion::logical_expr::Expr;
 use datafusion::logical_expr::Operator;
+use datafusion::logical_expr::execution_props::ExecutionProps;
+use datafusion::logical_expr::expr_rewriter::unnormalize_col;
+use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
+use datafusion::physical_expr::create_physical_expr;
 use datafusion::physical_expr::expressions::{Column, InListExpr, lit};
 use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_expr::{DynamicFilterTracking, PhysicalExpr, PhysicalExprSimplifier};
@@ -143,11 +150,8 @@ impl ExpressionFilter {
         }))
     }
 
-    /// Whatever goes wrong here, such as a bound that overflows a cast, only means that nothing is skipped.
     fn judge(&self, filter: &Filter, zones: &ZoneTable) -> Option<Vec<bool>> {
-        let builder = PruningPredicateBuilder::new().with_file_schema(Arc::clone(&self.schema));
-        let predicate = builder.with_max_in_list_size(IN_LIST_MAX).try_build(prunable(filter, &self.schema)?).ok()?;
-        predicate.prune(&Statistics(zones)).ok()
+        may_pass(filter, &self.schema, &Statistics(zones))
     }
 
     /// A dynamic filter as it is now. One that is not checked has to be the threshold of the sort just above the scan.
@@ -249,4 +253,19 @@ impl Drop for ExpressionFilter {
         let filters = (fixed, mem::take(&mut self.terms), mem::take(&mut self.dynamic), self.tracking.get_mut().take());
         self.stack.run(|| drop(filters));
     }
+}
+
+/// Whether each part that `bounds` describe may have a row that passes. Whatever goes wrong here, such as a bound that
+/// overflows a cast, only means that nothing is skipped.
+pub(crate) fn may_pass(filter: &Filter, schema: &SchemaRef, bounds: &impl PruningStatistics) -> Option<Vec<bool>> {
+    let builder = PruningPredicateBuilder::new().with_file_schema(Arc::clone(schema));
+    builder.with_max_in_list_size(IN_LIST_MAX).try_build(prunable(filter, schema)?).ok()?.prune(bounds).ok()
+}
+
+/// The filters of a logical plan, over `schema`. Any that cannot be planned is left out.
+pub(crate) fn physical_filters(filters: &[Expr], schema: &SchemaRef, props: &ExecutionProps) -> Vec<Filter> {
+    let Ok(schema) = DFSchema::try_from(Arc::clone(schema)) else { return Vec::new() };
+    let planning = PhysicalPlanningContext::default();
+    let plan = |filter: &Expr| create_physical_expr(&unnormalize_col(filter.clone()), &schema, props, &planning).ok();
+    filters.iter().filter_map(plan).collect()
 }

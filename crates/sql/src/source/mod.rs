@@ -11,15 +11,12 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use arrow::compute::SortOptions;
 use arrow::datatypes::{DataType, SchemaRef};
-use datafusion::common::{DFSchema, internal_datafusion_err};
+use datafusion::common::internal_datafusion_err;
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::Expr;
 use datafusion::logical_expr::execution_props::ExecutionProps;
-use datafusion::logical_expr::expr_rewriter::unnormalize_col;
-use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
-use datafusion::physical_expr::create_physical_expr;
 use datafusion::physical_expr::projection::Projector;
 use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_plan::ExecutionPlan;
@@ -36,7 +33,7 @@ use self::opening::Opening;
 pub use self::travel::{ComputedParts, Distributed, PlainParts, ScanNode, ScanParts};
 use crate::compute::{AggregateStream, Computed, ScanAggregate, predicate_of, types_of};
 use crate::meter::Meter;
-use crate::scan_filter::{ExpressionFilter, Filter, is_dynamic};
+use crate::scan_filter::{ExpressionFilter, Filter, is_dynamic, physical_filters};
 use crate::stream::PartitionStream;
 use crate::table::QueryListing;
 use crate::{RingscanOptions, external};
@@ -83,6 +80,16 @@ pub(crate) struct RingscanSource {
     span: Span,
 }
 
+/// An extension of the config of a session whose scans give their rows in file order.
+#[derive(Debug)]
+pub(crate) struct InFileOrder;
+
+impl InFileOrder {
+    fn is_set(config: &SessionConfig) -> bool {
+        config.get_extension::<Self>().is_some()
+    }
+}
+
 type Partition = (ScanStream, Arc<Meter>);
 
 impl RingscanSource {
@@ -122,7 +129,8 @@ impl RingscanSource {
             limit,
             bytes,
             // A plan does things to a lone partition, such as a final aggregate, that must not be done to each worker's share.
-            partitions: if is_small && config.get_extension::<Distributed>().is_none() {
+            partitions: if (is_small && config.get_extension::<Distributed>().is_none()) || InFileOrder::is_set(config)
+            {
                 1
             } else {
                 config.target_partitions()
@@ -134,12 +142,10 @@ impl RingscanSource {
 
     /// The filters of the logical plan, whose columns are never mixed up. Any that cannot be planned here is left out.
     pub(crate) fn with_filters(self, filters: &[Expr], props: &ExecutionProps) -> Self {
-        let Some(schema) = DFSchema::try_from(Arc::clone(&self.scanned)).ok().filter(|_| self.limit.is_none()) else {
+        if self.limit.is_some() {
             return self;
-        };
-        let planning = PhysicalPlanningContext::default();
-        let plan = |filter: &Expr| create_physical_expr(&unnormalize_col(filter.clone()), &schema, props, &planning);
-        Self { filters: filters.iter().filter_map(|filter| plan(filter).ok()).collect(), ..self }
+        }
+        Self { filters: physical_filters(filters, &self.scanned, props), ..self }
     }
 
     /// The same scan, with only those dynamic filters that have these ids.
@@ -254,7 +260,7 @@ impl RingscanSource {
     fn options(&self, config: &SessionConfig) -> ScanOptions {
         let options = ScanOptions::new()
             .with_columns(self.columns.iter().cloned())
-            .with_ordered(self.bytes < SMALL_BYTES || !self.ordering.is_empty())
+            .with_ordered(self.bytes < SMALL_BYTES || !self.ordering.is_empty() || InFileOrder::is_set(config))
             .with_batch_rows_max(config.batch_size());
         let options = if let Some(limit) = self.limit { options.with_rows(..limit) } else { options };
         RingscanOptions::of(config.options()).apply(options)
@@ -272,6 +278,7 @@ impl RingscanSource {
             output_columns: Some(self.output_columns()),
             totals: self.computed.aggregation(&self.scanned)?.and_then(|aggregation| aggregation.totalled_columns()),
             uses_zones: ours.zone_maps,
+            relies_on_order: !self.ordering.is_empty(),
         })
     }
 

@@ -1,6 +1,9 @@
 //! A file's metadata: its schema and the places of its batches, and what scans of the file share.
 
+use arrow_array::ArrayRef;
+use foldhash::HashMap;
 use ringscan_buffer_pool::Charge;
+use ringscan_buffer_pool::sync::Mutex;
 use ringscan_ipc_reader::{FileIndex, Step};
 use ringscan_uring_sched::Wanted;
 
@@ -17,6 +20,8 @@ pub(crate) struct FileMetadata {
     pub(crate) shared_scans: SharedScans,
     pub(crate) zones: ZoneMaps,
     pub(crate) last_directory: LastDirectory,
+    /// The first and the last value of the columns whose order has been checked, by position.
+    pub(crate) ends: Mutex<HashMap<usize, ArrayRef>>,
     charge: Charge,
 }
 
@@ -30,6 +35,7 @@ impl FileMetadata {
             shared_scans: SharedScans::default(),
             zones: ZoneMaps::default(),
             last_directory: LastDirectory::default(),
+            ends: Mutex::default(),
             charge,
         })
     }
@@ -41,7 +47,8 @@ impl FileMetadata {
 
 /// Each round is admitted by itself, since its bytes are dropped before the next.
 async fn read_rounds(reader: &RangeReader, run_bytes_max: u64) -> Result<FileIndex, Stop> {
-    let mut step = FileIndex::read(reader.file.identity.bytes, run_bytes_max)?;
+    let read = if reader.file.may_grow { FileIndex::read_growing } else { FileIndex::read };
+    let mut step = read(reader.file.identity.bytes, run_bytes_max)?;
     loop {
         let decoder = match step {
             Step::Done(index, _) => return Ok(index),

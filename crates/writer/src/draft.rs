@@ -8,22 +8,25 @@ use std::path::{Path, PathBuf};
 
 use nix::fcntl::{AT_FDCWD, AtFlags, OFlag};
 use nix::unistd::linkat;
-use ringscan_sql::scratch;
 use tempfile::{Builder, NamedTempFile, TempPath};
+
+use crate::scratch;
 
 const PREFIX: &str = ".ringscan-draft-";
 const MODE: u32 = 0o666;
 
 /// Where the file system allows it, the file has no name, so that not even a kill leaves it behind. Elsewhere it
 /// is a [`scratch`] file, which the next draft in its folder removes.
-pub(crate) struct Draft {
-    pub(crate) file: File,
+pub struct Draft {
+    /// What is written to.
+    pub file: File,
     folder: PathBuf,
     name: Option<TempPath>,
 }
 
 impl Draft {
-    pub(crate) fn create(folder: &Path) -> io::Result<Self> {
+    /// Starts a file that is to be in `folder`.
+    pub fn create(folder: &Path) -> io::Result<Self> {
         for (path, _held) in scratch::abandoned(folder, PREFIX) {
             let _ = fs::remove_file(path);
         }
@@ -39,12 +42,18 @@ impl Draft {
     }
 
     /// Whether it would stay behind if the process were ended.
-    pub(crate) fn has_name(&self) -> bool {
+    pub fn has_name(&self) -> bool {
         self.name.is_some()
     }
 
-    /// Syncs the file, and gives it a hidden name that is removed unless it is persisted. It stays locked until then.
-    pub(crate) fn finish(self) -> io::Result<NamedTempFile> {
+    /// Syncs the file, and puts it in the place of any at `target`, which is in the draft's folder.
+    pub fn publish(self, target: &Path) -> io::Result<()> {
+        self.finish()?.persist(target)?;
+        Ok(())
+    }
+
+    /// Gives it a hidden name, which is removed unless it is persisted. It stays locked until then.
+    pub fn finish(self) -> io::Result<NamedTempFile> {
         self.file.sync_all()?;
         let link =
             |name: &Path| Ok(linkat(AT_FDCWD, &own_path(&self.file), AT_FDCWD, name, AtFlags::AT_SYMLINK_FOLLOW)?);

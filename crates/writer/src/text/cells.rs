@@ -17,13 +17,15 @@ use arrow::temporal_conversions::{
 };
 use arrow::util::display::{ArrayFormatter, ArrayFormatterFactory, DisplayIndex, FormatOptions, FormatResult};
 use chrono::{Offset, TimeZone};
-use ringscan_sql::map_children;
+
+use crate::map_children;
 
 /// A value that cannot be shown is an error, and never an error's text in a cell.
 const PLAIN: FormatOptions<'static> = FormatOptions::new().with_display_error(false).with_null("null");
 const OPTIONS: FormatOptions<'static> = PLAIN.with_formatter_factory(Some(&AsStored));
 
-pub(super) fn formatter(array: &dyn Array) -> Result<ArrayFormatter<'_>, ArrowError> {
+/// Shows any value of an array, even one that is outside its type.
+pub fn formatter(array: &dyn Array) -> Result<ArrayFormatter<'_>, ArrowError> {
     AsStored.create_array_formatter(array, &OPTIONS, None)?.map_or_else(|| ArrayFormatter::try_new(array, &OPTIONS), Ok)
 }
 
@@ -118,20 +120,20 @@ impl DisplayIndex for ZonedTime<'_> {
 }
 
 /// One batch's values as text.
-pub(super) struct Cells<'a> {
+pub struct Cells<'a> {
     batch: &'a RecordBatch,
     columns: Vec<(ArrayFormatter<'a>, Option<arrow::buffer::NullBuffer>)>,
 }
 
 impl<'a> Cells<'a> {
     /// `columns` is the result of [`with_known_zones`].
-    pub(super) fn new(batch: &'a RecordBatch, columns: &'a [ArrayRef]) -> Result<Self> {
+    pub fn new(batch: &'a RecordBatch, columns: &'a [ArrayRef]) -> Result<Self> {
         let columns = columns.iter().map(|column| Ok((formatter(column)?, column.logical_nulls())));
         Ok(Self { batch, columns: columns.collect::<Result<_>>()? })
     }
 
     /// Replaces `text` with a value. Returns false for a null.
-    pub(super) fn get(&self, row: usize, column: usize, text: &mut String) -> Result<bool> {
+    pub fn get(&self, row: usize, column: usize, text: &mut String) -> Result<bool> {
         text.clear();
         let (formatter, nulls) = &self.columns[column];
         if nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
@@ -148,7 +150,7 @@ impl<'a> Cells<'a> {
 }
 
 /// The columns, with each time zone that arrow cannot parse replaced. The instants stay the same.
-pub(super) fn with_known_zones(batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
+pub fn with_known_zones(batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
     let column = |column: &ArrayRef| match known_zones(column.data_type()) {
         known if known == *column.data_type() => Ok(Arc::clone(column)),
         _ => Ok(make_array(retype(&column.to_data())?)),

@@ -16,6 +16,7 @@ pub(super) struct Dictionaries(HashMap<Vec<usize>, Written>);
 
 struct Written {
     values: ArrayRef,
+    has_grown: bool,
     /// The first dictionary, or the last that was not that, and its values' places in `values`.
     last: (ArrayData, Option<UInt64Array>),
     /// Made when a second dictionary turns up.
@@ -30,12 +31,17 @@ impl Dictionaries {
         Ok(self.changed(&[column], &array.to_data())?.map_or_else(|| array.clone(), make_array))
     }
 
+    pub(super) fn have_grown(&self) -> bool {
+        self.0.values().any(|written| written.has_grown)
+    }
+
     /// `None` if the array can be written as it is.
     fn changed(&mut self, path: &[usize], data: &ArrayData) -> Result<Option<ArrayData>> {
         if let DataType::Dictionary(..) = data.data_type() {
             let array = make_array(data.clone());
             let values = array.as_any_dictionary().values();
-            let first = || Written { values: values.clone(), last: (values.to_data(), None), places: None };
+            let first =
+                || Written { values: values.clone(), has_grown: false, last: (values.to_data(), None), places: None };
             return self.0.entry(path.into()).or_insert_with(first).rekey(&array);
         }
         let children =
@@ -93,6 +99,7 @@ impl Written {
         };
         let places = UInt64Array::from_iter_values(rows.iter().zip(0..).map(place));
         if !fresh.is_empty() {
+            self.has_grown = true;
             self.values = concat(&[&self.values, &take(values, &UInt64Array::from(fresh), None)?])?;
         }
         Ok(places)

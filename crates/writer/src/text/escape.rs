@@ -3,12 +3,12 @@
 use std::borrow::Cow;
 
 /// Escapes control characters, which a terminal would act on.
-pub(crate) fn printable(text: &str, keep_lines: bool) -> Cow<'_, str> {
+pub fn printable(text: &str, keep_lines: bool) -> Cow<'_, str> {
     escape(text, keep_lines, |character| character.escape_debug().to_string())
 }
 
 /// Likewise, keeping lines, in a way that leaves JSON valid.
-pub(crate) fn escape_controls(text: &str) -> Cow<'_, str> {
+pub fn escape_controls(text: &str) -> Cow<'_, str> {
     escape(text, true, |character| format!("\\u{:04x}", u32::from(character)))
 }
 
