@@ -4,6 +4,7 @@ import copy
 import math
 import os
 import re
+import resource
 import shutil
 import signal
 import subprocess
@@ -64,6 +65,20 @@ def eventually(holds):
 
 def table(*arguments, **options):
     return pa.ipc.open_stream(output(*arguments, "--format", "arrow", **options)).read_all()
+
+
+def rows_of(*arguments, **options):
+    return [tuple(row.values()) for row in table(*arguments, **options).to_pylist()]
+
+
+def files_up_to(size):
+    """For `preexec_fn`. A file that grows past this fails as on a full disk."""
+
+    def limit():
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
+
+    return limit
 
 
 def failure(*arguments, **options):

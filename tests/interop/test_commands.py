@@ -70,6 +70,35 @@ def test_the_shell_survives_errors_and_ctrl_c_and_remembers(tmp_path):
     shell.close()
 
 
+def test_the_shell_fits_the_terminal_and_completes_words(tmp_path):
+    shell = terminal("sql", "--table", f"events={SAMPLE}", home=tmp_path)
+    shell.setwinsize(24, 60)
+    shell.expect("ringscan> ")
+    shell.sendline("SELECT * FROM events LIMIT 3;")
+    shell.expect(r"\+-.*-\+")
+    assert 40 < max(map(len, shell.after.splitlines())) <= 60
+    shell.expect("ringscan> ")
+    shell.sendline("sel\t max(bitr\t) + 1000000 AS m FROM eve\t;")
+    shell.expect(rf"{max(full_read(SAMPLE)['bitrate_kbps'].to_pylist()) + 1000000}.*ringscan> ")
+    shell.sendline("exit")
+    shell.expect(pexpect.EOF)
+    assert shell.wait() == 0
+
+
+def test_a_script_can_change_the_mode_read_another_and_leave(tmp_path):
+    (inner := tmp_path / "in ner.sql").write_text(".mode json\nSELECT 2 AS b;")
+    script = f".mode csv\nSELECT 1 AS a;\n.read {inner}\nSELECT 3 AS c;\nexit\nSELECT 4;"
+    assert output("sql", input=script.encode()) == b'a\n1\n{"b":2}\n{"c":3}\n'
+    inner.write_text(f".read {inner}")
+    assert "deep" in failure("sql", "-f", inner)
+
+
+def test_an_analysed_plan_is_a_tree_that_starts_each_scan_with_its_figures():
+    lines = output("sql", f"EXPLAIN ANALYZE SELECT country FROM '{SAMPLE}' ORDER BY play_ms").decode().splitlines()
+    [scan] = [line for line in lines if "─Scan: " in line]
+    assert "1.00 K rows" in scan and "from disk" in scan and "skipped" in scan and max(map(len, lines)) <= 120
+
+
 @pytest.mark.parametrize("form", ["table", "csv", "json"])
 def test_control_characters_never_reach_a_terminal(tmp_path, form):
     path = write(tmp_path / "c.arrow", {"\x1b[1m": ["\x1b[2J\x9b\x07\x7f\u202e"]})

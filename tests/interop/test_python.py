@@ -157,8 +157,10 @@ def test_the_snippets_of_the_manual_run(monkeypatch):
     monkeypatch.chdir(ROOT)
     snippets = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
     printed = [subprocess.check_output([sys.executable, "-c", snippet], text=True) for snippet in snippets]
-    assert printed[0].startswith("500 500 [(500,)]") and printed[1] == "1000\n"
-    assert printed[2].startswith("NotFound") and "bitrate_kbps" in printed[3]
+    germans = pa.ipc.open_file(ROOT / "samples/events.arrow").read_all()["country"].to_pylist().count("DE")
+    assert "| playing " in printed[0] and printed[1] == "1000\n"
+    assert printed[2].count(str(germans)) == 3
+    assert printed[3].startswith("NotFound") and "bitrate_kbps" in printed[4]
 
 
 def test_an_index_lets_a_new_engine_skip(engine, tmp_path):

@@ -41,6 +41,7 @@ fn check_selections(engine: &Engine, path: &Path, full: &[RecordBatch], rng: &mu
     let width = full.first().map_or(0, RecordBatch::num_columns);
     let len: usize = full.iter().map(RecordBatch::num_rows).sum();
     for round in 0..4 {
+        check_take(engine, path, full, rng);
         let (start, end) = (rng.random_range(0..=len), rng.random_range(0..len + 5));
         let (columns, rows): (Vec<_>, _) = match round {
             0 => ((0..width).collect(), 0..len),
@@ -57,6 +58,22 @@ fn check_selections(engine: &Engine, path: &Path, full: &[RecordBatch], rng: &mu
                 "{path:?}, column {source}, rows {rows:?}"
             );
         }
+    }
+}
+
+/// Few rows are read by themselves, and many with all that lies between them.
+fn check_take(engine: &Engine, path: &Path, full: &[RecordBatch], rng: &mut StdRng) {
+    let width = full.first().map_or(0, RecordBatch::num_columns);
+    let len: usize = full.iter().map(RecordBatch::num_rows).sum();
+    let count = if len == 0 { 0 } else { *[1, 7, 300].choose(rng).unwrap() };
+    let rows: Vec<_> = (0..count).map(|_| rng.random_range(0..len)).collect();
+    let taken = engine.table(path).snapshot().wait().unwrap().take(rows.iter().map(|&row| row as u64), 0..width).wait();
+    let taken = [taken.unwrap_or_else(|error| panic!("{path:?}, rows {rows:?}: {error}"))];
+    for at in 0..width {
+        taken[0].column(at).to_data().validate().unwrap();
+        let all = column(full, at);
+        let expected: Vec<_> = rows.iter().map(|&row| all[row].clone()).collect();
+        assert_eq!(column(&taken, at), expected, "{path:?}, column {at}, rows {rows:?}");
     }
 }
 

@@ -148,9 +148,10 @@ def _picks(columns: Iterable[str | int] | None) -> list[str | int] | None:
 
 def _row_numbers(rows: Any) -> list[int]:
     plain = next((getattr(rows, name)() for name in ("tolist", "to_pylist", "to_list") if hasattr(rows, name)), rows)
-    if not isinstance(plain, Iterable) or any(isinstance(row, bool) for row in (plain := list(plain))):
+    listed = list(plain) if isinstance(plain, Iterable) else None
+    if listed is None or any(isinstance(row, bool) for row in listed):
         raise TypeError("rows must be a list of row numbers")
-    numbers = list(map(operator.index, plain))
+    numbers = list(map(operator.index, listed))
     if numbers and not 0 <= min(numbers) <= max(numbers) <= _ROWS_MAX:
         raise make("InvalidArgument", "rows are counted from 0, and must not be negative or past the last")
     return numbers
