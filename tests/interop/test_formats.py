@@ -3,7 +3,7 @@
 import gzip
 import json
 import random
-from datetime import date
+from datetime import date, datetime
 
 import duckdb
 import polars as pl
@@ -88,6 +88,39 @@ def test_no_value_of_a_csv_is_changed(tmp_path):
     path.write_text("n,note\n" + f"1,{'x' * 1000}\n" * 20_000 + "2.5,late\n")
     assert "--cast" in failure("sql", f"SELECT sum(n) FROM '{path}'")
     assert rows_of("sql", f"SELECT sum(n) FROM '{path}'", "--cast", "n=Float64") == [(20_002.5,)]
+
+
+@pytest.mark.parametrize(
+    ("kind", "texts", "cast", "kept"),
+    [
+        ("csv", ["n\n-9007199254740993\n", "n\n1.5\n"], "Utf8", "-9007199254740993"),
+        ("jsonl", ['{"n": 18446744073709551615}\n{"n": 1}'], "UInt64", 2**64 - 1),
+    ],
+)
+def test_a_long_integer_is_not_rounded_to_a_float(tmp_path, kind, texts, cast, kept):
+    for at, text in enumerate(texts):
+        (tmp_path / f"{at}.{kind}").write_text(text)
+    assert str(kept) in failure("sql", f"SELECT n FROM '{tmp_path}'")
+    assert (kept,) in rows_of("sql", f"SELECT n FROM '{tmp_path}'", "--cast", f"n={cast}")
+
+
+def test_a_quote_that_is_never_closed_is_an_error(tmp_path):
+    (path := tmp_path / "p.csv").write_text('id,t\n1,"abc\n2,x\n3,y\n')
+    assert "never closed" in failure("sql", f"SELECT count(*) FROM '{path}'")
+
+
+@pytest.mark.parametrize("has_schema", [True, False])
+def test_far_times_in_int96_do_not_wrap_round(tmp_path, has_schema):
+    times = [datetime(9999, 12, 31), datetime(1, 1, 1)]
+    rows, path = pa.table({"t": times, "in_list": [times, None]}), tmp_path / "a.parquet"
+    pq.write_table(rows, path, use_deprecated_int96_timestamps=True, store_schema=has_schema)
+    assert rows_of("sql", f"SELECT * FROM '{path}'") == [(times[0], times), (times[1], None)]
+
+
+def test_a_folder_has_all_its_json_and_none_of_its_spare_copies(tmp_path):
+    for name in "today.json", "old.json.gz", "today.json.bak":
+        write_names(tmp_path / name)
+    assert rows_of("sql", f"SELECT count(*) FROM '{tmp_path}'", "--input-format", "json") == [(4,)]
 
 
 @pytest.mark.parametrize("name", ["n.parquet", "n.csv.gz", "n.ndjson.gz"])

@@ -1,9 +1,12 @@
 """`ringscan import` and `COPY`: every row exactly once, whatever happens on the way."""
 
+import os
 import random
 import shutil
+import signal
 import subprocess
 import time
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +14,6 @@ import pyarrow.parquet as pq
 import pytest
 from conftest import (
     BINARY,
-    ENDLESS,
     SAMPLE,
     assert_same,
     eventually,
@@ -108,6 +110,30 @@ def test_only_new_sources_are_added_and_a_changed_one_needs_replace(tmp_path, de
     assert totals(dest) == [(5, 133)]
 
 
+def test_sources_keep_their_folders_however_they_are_named(tmp_path):
+    paths = [write(tmp_path / f"in/day={day}/a.arrow", {"n": [day * 10]}) for day in (1, 2)]
+    for at, sources in enumerate([paths, [path.parent for path in paths], [tmp_path / "in"]]):
+        output("import", *sources, tmp_path / f"out{at}")
+        assert rows_of("cat", tmp_path / f"out{at}") == [(10, 1), (20, 2)]
+
+
+def test_a_source_that_has_moved_is_known_and_one_that_looks_like_it_is_not(tmp_path, dest):
+    for name, text in ("one", "n\n1\n"), ("moved", "n\n1\n"), ("other", "n\n2\n"):
+        (folder := tmp_path / name).mkdir()
+        (folder / "a.csv").write_text(text)
+        os.utime(folder / "a.csv", (0, 0))
+        output("import", folder, dest)
+        shutil.rmtree(folder)
+    assert totals(dest) == [(2, 3)]
+
+
+def test_pandas_opens_imported_categories(tmp_path, dest):
+    words = pa.array(["a", "b", "c"] * 3).dictionary_encode()
+    pq.write_table(pa.table({"word": words}), tmp_path / "a.parquet", row_group_size=3)
+    output("import", tmp_path / "a.parquet", dest)
+    assert full_read(*dest.glob("*.arrow")).to_pandas()["word"].tolist() == words.to_pylist()
+
+
 def test_mistakes_are_refused_and_change_nothing(source, dest, tmp_path):
     output("import", source, dest)
     (text := tmp_path / "t.csv").write_text("n\nword\n")
@@ -158,12 +184,12 @@ def test_queries_beside_two_imports_see_whole_files(source, dest, start):
 @pytest.mark.parametrize("name", ["new.arrow", "new.parquet", "sub/"])
 def test_a_copy_that_is_killed_leaves_the_old_rows(dest, name):
     write(dest / "old.arrow", {"n": [5]})
-    rows = f"SELECT value AS n FROM range(2000000) UNION ALL {ENDLESS}"
+    rows = "SELECT value AS n FROM range(1000000000000000)"
     kind = "PARQUET" if "parquet" in name else "ARROW"
     with subprocess.Popen([BINARY, "sql", f"COPY ({rows}) TO '{dest}/{name}' STORED AS {kind}"]) as process:
         try:
-            io = f"/proc/{process.pid}/io"
-            eventually(lambda: int(open(io).read().split()[3]) > 1 << 20)  # noqa: SIM115
+            eventually(lambda: int(Path(f"/proc/{process.pid}/io").read_text().split()[3]) > 1 << 20)
+            process.send_signal(signal.SIGSTOP)
             assert totals(dest) == [(1, 5)]
         finally:
             process.kill()

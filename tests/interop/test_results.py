@@ -82,13 +82,13 @@ result.to_polars()
 
 
 def test_progress_shows_only_on_request(engine, capsys):
-    slow = "SELECT sum(value % 7) FROM range(?)"
-    engine.sql(slow, [20_000_000]).fetchall()
-    assert capsys.readouterr().err == ""
-    engine.progress, rows = True, 20_000_000
+    engine.progress, rows = True, 500_000
     while "from disk" not in capsys.readouterr().err:
-        assert rows < 10**11
-        engine.sql(slow, [rows := rows * 2]).fetchall()
+        assert (rows := rows * 2) < 10**11
+        (result := engine.sql(f"SELECT sum(value % 7) FROM range({rows})")).fetchall()
+    engine.progress = False
+    result.fetchall()
+    assert capsys.readouterr().err == ""
 
 
 @pytest.mark.parametrize("value", VALUES, ids=repr)
@@ -154,3 +154,10 @@ def test_take_gives_rows_in_the_order_asked_and_reads_little(engine, tmp_path):
     for bad in [2_000_000], [-1]:
         with pytest.raises(ValueError, match="row"):
             table.take(bad)
+
+
+def test_taken_categories_open_in_pandas(engine, tmp_path):
+    for name, words in ("a", ["x", "y"]), ("b", ["y", "z"]):
+        write(tmp_path / f"{name}.arrow", {"word": pa.array(words * 200_000).dictionary_encode()})
+    for rows, words in ([301, 0], ["y", "x"]), ([400_001, 0, 1, 400_000], ["z", "x", "y", "y"]):
+        assert engine.table(tmp_path).take(rows).to_pandas()["word"].tolist() == words

@@ -2,7 +2,7 @@
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::compute::{CastOptions, cast_with_options, take};
-use arrow::datatypes::{DataType, Float64Type, Int64Type, TimeUnit, UInt64Type};
+use arrow::datatypes::{DataType, Field, Float64Type, Int64Type, TimeUnit, UInt64Type};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyTuple};
@@ -13,8 +13,24 @@ use crate::errors::from_sql;
 type Objects<'py> = Vec<Bound<'py, PyAny>>;
 
 pub(crate) fn tuples<'py>(py: Python<'py>, batch: &RecordBatch) -> PyResult<Vec<Bound<'py, PyTuple>>> {
-    let columns = batch.columns().iter().map(|column| objects(py, column)).collect::<PyResult<Vec<_>>>()?;
+    let columns = batch.schema_ref().fields().iter().zip(batch.columns());
+    let columns = columns.map(|(field, column)| objects_of(py, field, column)).collect::<PyResult<Vec<_>>>()?;
     (0..batch.num_rows()).map(|row| PyTuple::new(py, columns.iter().map(|column| &column[row]))).collect()
+}
+
+/// With the extension types that Python has a type for.
+fn objects_of<'py>(py: Python<'py>, field: &Field, array: &ArrayRef) -> PyResult<Objects<'py>> {
+    let stored = objects(py, array)?.into_iter();
+    match field.extension_type_name() {
+        Some("arrow.uuid") => {
+            let class = py.import("uuid")?.getattr("UUID")?;
+            stored.map(|bytes| if bytes.is_none() { Ok(bytes) } else { class.call1((py.None(), bytes)) }).collect()
+        }
+        Some("arrow.bool8") => {
+            stored.map(|byte| if byte.is_none() { Ok(byte) } else { byte.is_truthy()?.into_bound_py_any(py) }).collect()
+        }
+        _ => Ok(stored.collect()),
+    }
 }
 
 fn objects<'py>(py: Python<'py>, array: &ArrayRef) -> PyResult<Objects<'py>> {

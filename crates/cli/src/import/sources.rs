@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fs;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -43,7 +43,7 @@ pub(super) async fn find(arguments: &ImportArguments, engine: &Engine, dest: &Pa
             path.display()
         );
         let table = arguments.formats.options().apply(arguments.reading.apply(engine.table(&path)));
-        let Described { schema, files, snapshot, .. } = describe(&table).await?;
+        let Described { schema, files, snapshot, .. } = describe_with_all_folders(&table).await?;
         let mut versions = snapshot.as_ref().map(|snapshot| snapshot.object_versions()).unwrap_or_default().into_iter();
         let mut fresh = Vec::new();
         for listed in files {
@@ -69,6 +69,22 @@ pub(super) async fn find(arguments: &ImportArguments, engine: &Engine, dest: &Pa
     Ok(sources)
 }
 
+/// `day=1/a.csv` has a day however it is named, since a shell makes such sources of a glob.
+async fn describe_with_all_folders(table: &Table) -> Result<Described> {
+    let described = describe(table).await?;
+    if table.is_in_object_storage() {
+        return Ok(described);
+    }
+    let paths = described.files.iter().map(|(path, _)| path);
+    let alone = table.of_source(ringscan::Source::files(paths)).list_any_files().await?;
+    let fuller = |(found, alone): (&Listed, Listed)| if alone.1.len() > found.1.len() { alone } else { found.clone() };
+    let files: Vec<_> = described.files.iter().zip(alone).map(fuller).collect();
+    if files == described.files {
+        return Ok(described);
+    }
+    Ok(describe(&table.of_source(ringscan::Source::listed(files))).await?)
+}
+
 fn with_columns_of(one: &SchemaRef, other: &SchemaRef) -> SchemaRef {
     let more = other.fields().iter().filter(|field| one.fields().find(field.name()).is_none());
     arrow::datatypes::Schema::new(Vec::from_iter(one.fields().iter().chain(more).cloned())).into()
@@ -88,10 +104,19 @@ fn input_of(path: &Path) -> Result<Input> {
         return Ok(Input { name: format!("pipe {hash:016x}"), version: format!("{} bytes", metadata.len()) });
     }
     let nanos = i128::from(metadata.mtime()) * 1_000_000_000 + i128::from(metadata.mtime_nsec());
-    Ok(Input {
-        name: fs::canonicalize(path)?.display().to_string(),
-        version: format!("{} bytes at {nanos}", metadata.len()),
-    })
+    let version = format!("{} bytes at {nanos}, {:016x}", metadata.len(), hash_of_ends(path, metadata.len())?);
+    Ok(Input { name: fs::canonicalize(path)?.display().to_string(), version })
+}
+
+/// Archives give files one mtime, so that and the size do not tell two exports apart.
+fn hash_of_ends(path: &Path, len: u64) -> Result<u64> {
+    const END_BYTES: u64 = 64 << 10;
+    let (file, end_bytes) = (fs::File::open(path)?, END_BYTES.min(len));
+    let mut ends = vec![0; 2 * end_bytes as usize];
+    let (head, tail) = ends.split_at_mut(end_bytes as usize);
+    file.read_exact_at(head, 0)?;
+    file.read_exact_at(tail, len - end_bytes)?;
+    Ok(twox_hash::XxHash3_64::oneshot(&ends))
 }
 
 /// What one import has to do.
@@ -157,7 +182,7 @@ impl Plan {
     }
 }
 
-/// What a file keeps when its table is moved: its name, its Hive folders, its size and its mtime.
+/// What a file keeps when its table is moved: its name, its Hive folders, and its version.
 fn look_of(input: &Input) -> (Vec<String>, String) {
     let parts = input.name.rsplit('/').enumerate().take_while(|(at, part)| *at == 0 || part.contains('='));
     (parts.map(|(_, part)| part.to_owned()).collect(), input.version.clone())

@@ -88,6 +88,7 @@ pub(crate) fn list_path(path: &Path, or_others: bool) -> Result<Found> {
     };
     if or_others && search.found.is_empty() {
         search.found = std::mem::take(&mut search.left_out.files);
+        search.found.retain(|path| !is_scratch(path));
     }
     search.drop_repeats(&root);
     search.found.sort_unstable_by(|one, other| one.as_os_str().cmp(other.as_os_str()));
@@ -241,18 +242,21 @@ impl Search {
     /// starts like Arrow.
     fn file(&mut self, path: PathBuf) -> Result<()> {
         let extension = path.extension().and_then(OsStr::to_str).unwrap_or_default().to_ascii_lowercase();
-        // DataFusion and other users of `object_store` write `new.arrow` as `new.arrow#1`.
-        let is_upload =
-            path.to_string_lossy().rsplit_once('#').is_some_and(|(_, number)| number.parse::<u32>().is_ok());
-        let is_scratch = SCRATCH_EXTENSIONS.contains(&&*extension) || extension.ends_with('~') || is_upload;
         let is_other = matches!(&*extension, "json" | "crc" | "md" | "txt" | "csv" | "parquet" | "gz");
-        if is_arrow_by_name(&path) || (!is_scratch && !is_other && starts_like_arrow(&path)?) {
+        if is_arrow_by_name(&path) || (!is_scratch(&path) && !is_other && starts_like_arrow(&path)?) {
             self.found.push(path);
         } else {
             self.left_out.files.push(path);
         }
         Ok(())
     }
+}
+
+fn is_scratch(path: &Path) -> bool {
+    let extension = path.extension().and_then(OsStr::to_str).unwrap_or_default().to_ascii_lowercase();
+    // DataFusion and other users of `object_store` write `new.arrow` as `new.arrow#1`.
+    let is_upload = path.to_string_lossy().rsplit_once('#').is_some_and(|(_, number)| number.parse::<u32>().is_ok());
+    SCRATCH_EXTENSIONS.contains(&&*extension) || extension.ends_with('~') || is_upload
 }
 
 fn starts_like_arrow(path: &Path) -> Result<bool> {

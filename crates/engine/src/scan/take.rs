@@ -3,7 +3,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use arrow_array::cast::AsArray;
 use arrow_array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt64Array, new_empty_array};
+use arrow_cast::cast;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use ringscan_ipc_reader::{BatchHeader, Segment, join};
 
@@ -107,9 +109,27 @@ pub(super) async fn read_pieces(
         if arrays.is_empty() {
             return Ok(new_empty_array(field.data_type()));
         }
-        join(&arrays).map_err(|error| Error::from_reader(&error).in_column(field.name()))
+        join_parts(&arrays).map_err(|error| Error::from_reader(&error).in_column(field.name()))
     };
     request.output.fields().iter().enumerate().map(column).collect()
+}
+
+/// A plain join would repeat a dictionary's values for each part, which pandas refuses.
+fn join_parts(parts: &[ArrayRef]) -> ringscan_ipc_reader::Result<ArrayRef> {
+    let Some(first) = parts[0].as_any_dictionary_opt() else { return join(parts) };
+    let values = first.values().to_data();
+    let has_same_values = |part: &ArrayRef| {
+        let own = part.as_any_dictionary().values().to_data();
+        own.ptr_eq(&values) || own == values
+    };
+    if parts.iter().all(has_same_values) {
+        return join(&Vec::from_iter(
+            parts.iter().map(|part| part.as_any_dictionary().with_values(Arc::clone(first.values()))),
+        ));
+    }
+    let joined = join(parts)?;
+    let encoded_again = cast(&joined, values.data_type()).and_then(|plain| cast(&plain, joined.data_type()));
+    Ok(encoded_again.unwrap_or(joined))
 }
 
 /// The piece in parts, each with an array for each column.

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch};
+use arrow::array::{Array, AsArray, BooleanArray, RecordBatch};
 use arrow::compute::filter_record_batch;
 use arrow::csv::reader::Format;
 use arrow::csv::{ReaderBuilder, WriterBuilder};
@@ -18,6 +18,7 @@ use ringscan::internal::{conform, distinct_names};
 
 use super::ReadOptions;
 use super::file::{Batches, Contents, Part};
+use super::guesses::first_misfit;
 use super::listing::extension;
 use super::text::{Storage, Text};
 use crate::scan_filter::Filter;
@@ -29,6 +30,8 @@ const DELIMITERS: [u8; 4] = *b",;\t|";
 /// The reader sets memory aside for every field of a batch.
 const BATCH_FIELDS_MAX: usize = 1 << 20;
 const COLUMNS_MAX: usize = 100_000;
+/// The reader takes a quote that is never closed to end with the file. So it is given one more row, which starts with this.
+const LAST_ROW: &str = "\0the end\0";
 
 #[derive(Debug)]
 pub(super) struct Csv {
@@ -147,7 +150,9 @@ fn infer_types(batches: &[RecordBatch], count: usize) -> Result<Vec<DataType>> {
         let columns: Vec<_> = batches.iter().map(|batch| batch.column(at)).collect();
         let data_type = match inferred.fields().get(at).map_or(&DataType::Null, |field| field.data_type()) {
             DataType::Timestamp(unit, zone) => DataType::Timestamp(TimeUnit::Microsecond.max(*unit), zone.clone()),
-            number if number.is_numeric() && columns.iter().any(|column| has_codes(column, number)) => DataType::Utf8,
+            number if number.is_numeric() && columns.iter().any(|column| first_misfit(column, number).is_some()) => {
+                DataType::Utf8
+            }
             other => other.clone(),
         };
         // `0000-00-00` has the form of a date.
@@ -155,16 +160,6 @@ fn infer_types(batches: &[RecordBatch], count: usize) -> Result<Vec<DataType>> {
         if fits { data_type } else { DataType::Utf8 }
     };
     Ok((0..count).map(data_type).collect())
-}
-
-/// Whether some values would lose digits as numbers: `007`, or a long id among floats.
-fn has_codes(column: &ArrayRef, number: &DataType) -> bool {
-    const EXACT_DIGITS_MAX: usize = 15;
-    column.as_string::<i32>().iter().flatten().any(|text| {
-        let is_long_id =
-            number.is_floating() && text.len() > EXACT_DIGITS_MAX && text.bytes().all(|byte| byte.is_ascii_digit());
-        is_long_id || matches!(text.as_bytes(), [b'0', b'0'..=b'9', ..])
-    })
 }
 
 impl Dialect {
@@ -187,10 +182,21 @@ impl Dialect {
         let schema =
             Schema::new(Vec::from_iter((0..fields).map(|at| Field::new(at.to_string(), DataType::Utf8, true))));
         let reader = ReaderBuilder::new(schema.into()).with_header(self.has_header).with_delimiter(self.delimiter);
-        let reader = reader
-            .with_batch_size(batch_rows.min(BATCH_FIELDS_MAX / fields.max(1)))
-            .build_buffered(self.text(file)?)?;
-        Ok(Box::new(reader.map(move |batch| without_empty_rows(batch.map_err(|error| self.explain(error))?))))
+        let last_row =
+            format!("\n{LAST_ROW}{}\n", char::from(self.delimiter).to_string().repeat(fields.saturating_sub(1)));
+        let reader = reader.with_batch_size(batch_rows.min(BATCH_FIELDS_MAX / fields.max(1)));
+        let (mut reader, mut has_ended) =
+            (reader.build_buffered(self.text(file)?.chain(Cursor::new(last_row)))?, false);
+        let mut next = move || {
+            if has_ended {
+                return Ok(None);
+            }
+            let batch =
+                reader.next().context("a quote is opened and never closed")?.map_err(|error| self.explain(error))?;
+            has_ended = batch.column(0).as_string::<i32>().iter().next_back() == Some(Some(LAST_ROW));
+            without_empty_rows(batch.slice(0, batch.num_rows() - usize::from(has_ended))).map(Some)
+        };
+        Ok(Box::new(std::iter::from_fn(move || next().transpose())))
     }
 
     fn explain(self, error: ArrowError) -> anyhow::Error {

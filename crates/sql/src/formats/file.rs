@@ -58,6 +58,8 @@ pub(super) struct OtherFile {
     pub(super) folders: Folders,
     pub(super) format: FileFormat,
     pub(super) contents: Arc<dyn Contents>,
+    /// The columns whose types the user has given.
+    pub(super) typed: Vec<String>,
     version: Version,
 }
 
@@ -79,7 +81,7 @@ impl OtherFile {
         let key = (path.clone(), version, changed, options.clone());
         // The lock is never waited for, since a fork may have copied it while it was held.
         if let Some(contents) = REMEMBERED.try_lock().and_then(|remembered| remembered.get(&key).cloned()) {
-            return Ok(Self { path, folders, format, contents, version });
+            return Ok(Self { path, folders, format, contents, typed: Vec::new(), version });
         }
         let contents = contents_of(&path, format, options).map_err(|error| failure(&path, error))?;
         if let Some(mut remembered) = REMEMBERED.try_lock() {
@@ -88,7 +90,7 @@ impl OtherFile {
             }
             remembered.insert(key, Arc::clone(&contents));
         }
-        Ok(Self { path, folders, format, contents, version })
+        Ok(Self { path, folders, format, contents, typed: Vec::new(), version })
     }
 
     /// Fails unless `file` is still the version that the query was planned on.

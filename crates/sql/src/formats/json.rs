@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow, ensure};
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{DataType, Schema, SchemaRef};
 use arrow::error::ArrowError;
 use arrow::json::ReaderBuilder;
 use arrow::json::reader::infer_json_schema;
@@ -60,8 +60,14 @@ impl Contents for Json {
     }
 
     fn read(&self, file: File, _: usize, columns: Vec<usize>, batch_rows: usize) -> Result<Batches> {
+        // Floats are read as text, since a long integer among them must not be rounded without a word.
+        let as_read = |at: usize| match self.schema.field(at) {
+            field if field.data_type().is_floating() => field.clone().with_data_type(DataType::Utf8),
+            field => field.clone(),
+        };
         // A column that has both numbers and text is text.
-        let reader = ReaderBuilder::new(Arc::new(self.schema.project(&columns)?)).with_coerce_primitive(true);
+        let reader = ReaderBuilder::new(Arc::new(Schema::new(Vec::from_iter(columns.into_iter().map(as_read)))))
+            .with_coerce_primitive(true);
         Ok(Box::new(
             reader.with_batch_size(batch_rows).build(self.storage.text(file))?.map(|batch| batch.map_err(explain)),
         ))

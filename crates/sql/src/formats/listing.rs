@@ -32,7 +32,7 @@ pub(super) fn choose(files: Vec<(PathBuf, Folders)>, is_list: bool, options: &Re
         return Ok(chosen);
     }
     // Beside data of another kind, these describe it.
-    if chosen.iter().any(|(path, ..)| extension(path) != "json") {
+    if chosen.iter().any(|(.., format)| *format != FileFormat::Json) {
         chosen.retain(|(path, ..)| extension(path) != "json");
     }
     if let Some(pair) = chosen.windows(2).find(|pair| pair[0].2 != pair[1].2) {

@@ -7,6 +7,7 @@
 #[cfg(feature = "other-formats")]
 mod csv;
 mod file;
+mod guesses;
 #[cfg(feature = "other-formats")]
 mod json;
 mod listing;

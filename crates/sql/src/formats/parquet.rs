@@ -7,15 +7,17 @@ use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 use arrow::array::{ArrayRef, BooleanArray, UInt64Array};
-use arrow::datatypes::{DataType, SchemaRef};
+use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef, TimeUnit};
 use datafusion::common::Column;
 use datafusion::common::pruning::PruningStatistics;
+use datafusion::datasource::physical_plan::parquet::Int96Coercer;
 use datafusion::parquet::arrow::ProjectionMask;
 use datafusion::parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use datafusion::parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
 };
 use datafusion::parquet::basic::Type;
+use datafusion::parquet::errors::ParquetError;
 use datafusion::parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
 use datafusion::scalar::ScalarValue;
 
@@ -28,12 +30,29 @@ pub(super) struct Parquet(ArrowReaderMetadata);
 impl Parquet {
     pub(super) fn open(path: &Path) -> Result<Self> {
         let footer = ArrowReaderMetadata::load(&File::open(path)?, ArrowReaderOptions::new());
-        Ok(Self(footer.map_err(|error| anyhow!("{error}"))?))
+        Ok(Self(footer.and_then(with_int96_in_micros).map_err(|error| anyhow!("{error}"))?))
     }
 
     fn groups(&self) -> &[RowGroupMetaData] {
         self.0.metadata().row_groups()
     }
+}
+
+/// Spark and Hive write times as INT96. In nanoseconds, which is how those are read by default, 9999-12-31 would wrap round.
+fn with_int96_in_micros(footer: ArrowReaderMetadata) -> Result<ArrowReaderMetadata, ParquetError> {
+    let Some(coerced) = Int96Coercer::new(footer.parquet_schema(), footer.schema(), &TimeUnit::Microsecond).coerce()
+    else {
+        return Ok(footer);
+    };
+    let with_its_zone = |(new, old): (&FieldRef, &FieldRef)| match (new.data_type(), old.data_type()) {
+        (DataType::Timestamp(unit, _), DataType::Timestamp(_, zone)) => {
+            Field::clone(new).with_data_type(DataType::Timestamp(*unit, zone.clone()))
+        }
+        _ => Field::clone(new),
+    };
+    let fields: Vec<_> = coerced.fields().iter().zip(footer.schema().fields()).map(with_its_zone).collect();
+    let options = ArrowReaderOptions::new().with_schema(Schema::new(fields).into());
+    ArrowReaderMetadata::try_new(Arc::clone(footer.metadata()), options)
 }
 
 impl Contents for Parquet {

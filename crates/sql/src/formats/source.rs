@@ -22,7 +22,9 @@ use futures::{StreamExt, TryStreamExt, stream};
 use ringscan::ErrorKind;
 use ringscan::internal::{conform, distinct_names, folder_value};
 
+use super::FileFormat;
 use super::file::{Batches, OtherFile, Part, failure};
+use super::guesses::first_misfit;
 use super::table::refusal;
 use crate::adapt::{adapt, sql_field};
 use crate::file_names::FILE_COLUMN;
@@ -141,6 +143,10 @@ impl FileScan {
         let to = field.data_type();
         let value = match (stored, self.file.folders.iter().rfind(|(key, _)| key == field.name())) {
             (Some(stored), _) => {
+                let is_guess = self.file.format != FileFormat::Parquet && !self.file.typed.contains(field.name());
+                if is_guess && let Some(text) = first_misfit(stored, to) {
+                    anyhow::bail!("{text} would lose digits as {to}");
+                }
                 let for_sql = sql_field(&Field::new("", stored.data_type().clone(), true));
                 return Ok(conform(&adapt(stored, for_sql.data_type())?, to)?);
             }

@@ -43,10 +43,13 @@ impl OtherTable {
             let options = table.read_options::<ReadOptions>().cloned().unwrap_or_default();
             let chosen = listing::choose(listed, table.is_list(), &options)
                 .map_err(|error| refusal(ErrorKind::Unsupported, &error.to_string()))?;
-            let files = chosen
-                .into_iter()
-                .map(|file| OtherFile::open(file, &options).map(Arc::new))
-                .collect::<Result<Vec<_>>>()?;
+            let mut files = Vec::new();
+            for file in chosen {
+                let mut file = OtherFile::open(file, &options)?;
+                file.typed = distinct_names(file.contents.schema().fields());
+                file.typed.retain(|name| table.has_type_for(name));
+                files.push(Arc::new(file));
+            }
             if files.is_empty() {
                 return Ok(None);
             }

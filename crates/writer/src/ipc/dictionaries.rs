@@ -39,9 +39,7 @@ impl Dictionaries {
     fn changed(&mut self, path: &[usize], data: &ArrayData) -> Result<Option<ArrayData>> {
         if let DataType::Dictionary(..) = data.data_type() {
             let array = make_array(data.clone());
-            let values = array.as_any_dictionary().values();
-            let first =
-                || Written { values: values.clone(), has_grown: false, last: (values.to_data(), None), places: None };
+            let first = || Written::new(array.as_any_dictionary().values());
             return self.0.entry(path.into()).or_insert_with(first).rekey(&array);
         }
         let children =
@@ -59,6 +57,18 @@ impl Dictionaries {
 }
 
 impl Written {
+    /// Batches that were joined have each one's values, and pandas refuses a dictionary that repeats any.
+    fn new(values: &ArrayRef) -> Self {
+        let of = |held| Self { values: held, has_grown: false, last: (values.to_data(), None), places: None };
+        let mut distinct = of(values.slice(0, 0));
+        match distinct.add(values) {
+            Ok(places) if distinct.values.len() < values.len() => {
+                Self { has_grown: false, last: (values.to_data(), Some(places)), ..distinct }
+            }
+            _ => of(values.clone()),
+        }
+    }
+
     fn rekey(&mut self, array: &ArrayRef) -> Result<Option<ArrayData>> {
         let (keys, values) = (array.as_any_dictionary().keys(), array.as_any_dictionary().values());
         if !self.last.0.ptr_eq(&values.to_data()) && self.last.0 != values.to_data() {
