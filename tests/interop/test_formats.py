@@ -59,6 +59,7 @@ def test_a_server_sees_a_dimension_that_is_replaced(tmp_path, start):
         CLEAN.replace(",", "\t").encode(),
         CLEAN.replace("\ncafé", "\n\n,,\ncafé").encode() + b",,\n\n",
         CLEAN.replace("\n", ",,\n").encode(),
+        CLEAN.replace(",", ", ").encode(),
         CLEAN.rstrip().encode(),
     ],
 )
@@ -85,6 +86,8 @@ def test_a_csv_that_needs_an_option_names_it(tmp_path, saved, flags):
 def test_no_value_of_a_csv_is_changed(tmp_path):
     (path := tmp_path / "p.csv").write_text("zip,id\n01234,12345678901234567890\n99999,2\n")
     assert rows_of("sql", f"SELECT * FROM '{path}'") == [("01234", "12345678901234567890"), ("99999", "2")]
+    path.write_text("seats;price\n1.200;7,5\n40;20\n")
+    assert rows_of("sql", f"SELECT * FROM '{path}'") == [("1.200", "7,5"), ("40", "20")]
     path.write_text("n,note\n" + f"1,{'x' * 1000}\n" * 20_000 + "2.5,late\n")
     assert "--cast" in failure("sql", f"SELECT sum(n) FROM '{path}'")
     assert rows_of("sql", f"SELECT sum(n) FROM '{path}'", "--cast", "n=Float64") == [(20_002.5,)]

@@ -196,6 +196,10 @@ impl CopySink {
         match (number, error.find_root()) {
             (Some(number), _) => self.failure(&io::Error::from_raw_os_error(number).to_string()),
             (None, DataFusionError::ResourcesExhausted(_)) => error,
+            // This one has lost its cause.
+            (None, _) if text.contains("while finalizing writes") => {
+                self.failure("its end could not be written; the disk may be full, or the file too large")
+            }
             (None, root) => self.failure(&root.message()),
         }
     }

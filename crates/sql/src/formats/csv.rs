@@ -18,7 +18,7 @@ use ringscan::internal::{conform, distinct_names};
 
 use super::ReadOptions;
 use super::file::{Batches, Contents, Part};
-use super::guesses::first_misfit;
+use super::guesses::{first_misfit, may_have_thousands, trimmed};
 use super::listing::extension;
 use super::text::{Storage, Text};
 use crate::scan_filter::Filter;
@@ -111,13 +111,15 @@ impl Csv {
                 .iter()
                 .map(|column| column.as_string::<i32>().value_data().len() + column.len())
                 .sum::<usize>();
-            batches.push(batch);
+            batches.push(RecordBatch::try_new(batch.schema(), batch.columns().iter().map(trimmed).collect())?);
             if bytes >= SAMPLE_BYTES {
                 break;
             }
         }
         let (mut fields, mut kept) = (Vec::new(), Vec::new());
-        for (at, (field, data_type)) in header.fields().iter().zip(infer_types(&batches, count)?).enumerate() {
+        for (at, (field, data_type)) in
+            header.fields().iter().zip(infer_types(&batches, count, dialect.delimiter)?).enumerate()
+        {
             let name = match (field.name().trim(), &data_type) {
                 // Spreadsheets pad rows with empty fields.
                 ("", DataType::Null) if at > 0 => continue,
@@ -142,7 +144,7 @@ impl Csv {
 }
 
 /// Has arrow judge the sample, without the empty rows that it would not take.
-fn infer_types(batches: &[RecordBatch], count: usize) -> Result<Vec<DataType>> {
+fn infer_types(batches: &[RecordBatch], count: usize, delimiter: u8) -> Result<Vec<DataType>> {
     let mut writer = WriterBuilder::new().with_header(false).build(Vec::new());
     batches.iter().try_for_each(|batch| writer.write(batch))?;
     let (inferred, _) = Format::default().infer_schema(Cursor::new(writer.into_inner()), None)?;
@@ -151,6 +153,10 @@ fn infer_types(batches: &[RecordBatch], count: usize) -> Result<Vec<DataType>> {
         let data_type = match inferred.fields().get(at).map_or(&DataType::Null, |field| field.data_type()) {
             DataType::Timestamp(unit, zone) => DataType::Timestamp(TimeUnit::Microsecond.max(*unit), zone.clone()),
             number if number.is_numeric() && columns.iter().any(|column| first_misfit(column, number).is_some()) => {
+                DataType::Utf8
+            }
+            // Where fields end in semicolons, 1.200 is likely to be twelve hundred.
+            DataType::Float64 if delimiter == b';' && columns.iter().all(|column| may_have_thousands(column)) => {
                 DataType::Utf8
             }
             other => other.clone(),
@@ -211,7 +217,7 @@ impl Dialect {
             );
         }
         anyhow!(
-            "{cause}, with {delimiter:?} between fields; if a title is above the header, give --csv-skip-rows, and for another \
+            "{cause}, with {delimiter:?} between fields; a line of spaces counts as a row; if a title is above the header, give --csv-skip-rows, and for another \
              delimiter, --csv-delimiter"
         )
     }

@@ -1,6 +1,8 @@
 //! The types of a text file's columns are guesses, which must not cost any value its digits.
 
-use arrow::array::{ArrayRef, AsArray};
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, StringArray};
 use arrow::datatypes::{DataType, TimeUnit};
 
 /// The first text that would lose digits as a `to`: `007`, a long id among floats, or nanoseconds among microseconds.
@@ -12,6 +14,23 @@ pub(super) fn first_misfit<'a>(column: &'a ArrayRef, to: &DataType) -> Option<&'
         DataType::Timestamp(TimeUnit::Microsecond, _) => texts.find(|text| has_nanoseconds(text)),
         _ => None,
     }
+}
+
+/// Spaces round a number or a date are no part of it.
+pub(super) fn trimmed(column: &ArrayRef) -> ArrayRef {
+    match column.as_string_opt::<i32>().filter(|texts| texts.value_data().contains(&b' ')) {
+        Some(texts) => {
+            let trim = |text: Option<_>| text.map(str::trim).filter(|text| !text.is_empty());
+            Arc::new(StringArray::from_iter(texts.iter().map(trim)))
+        }
+        None => Arc::clone(column),
+    }
+}
+
+/// Whether every point in a column has three digits after it, as in `1.200`.
+pub(super) fn may_have_thousands(column: &ArrayRef) -> bool {
+    let mut fractions = column.as_string::<i32>().iter().flatten().filter_map(|text| text.split_once('.'));
+    fractions.all(|(whole, fraction)| fraction.len() == 3 && whole.trim_start_matches('-') != "0")
 }
 
 fn has_leading_zero(text: &str) -> bool {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt8Array, new_null_array};
 use arrow::compute::take;
-use arrow::datatypes::{Field, SchemaRef};
+use arrow::datatypes::{DataType, Field, SchemaRef};
 use datafusion::common::Statistics;
 use datafusion::common::stats::Precision;
 use datafusion::common::tree_node::TreeNodeRecursion;
@@ -24,7 +24,7 @@ use ringscan::internal::{conform, distinct_names, folder_value};
 
 use super::FileFormat;
 use super::file::{Batches, OtherFile, Part, failure};
-use super::guesses::first_misfit;
+use super::guesses::{first_misfit, trimmed};
 use super::table::refusal;
 use crate::adapt::{adapt, sql_field};
 use crate::file_names::FILE_COLUMN;
@@ -143,6 +143,8 @@ impl FileScan {
         let to = field.data_type();
         let value = match (stored, self.file.folders.iter().rfind(|(key, _)| key == field.name())) {
             (Some(stored), _) => {
+                let is_parsed = self.file.format == FileFormat::Csv && (to.is_primitive() || *to == DataType::Boolean);
+                let stored = &if is_parsed { trimmed(stored) } else { Arc::clone(stored) };
                 let is_guess = self.file.format != FileFormat::Parquet && !self.file.typed.contains(field.name());
                 if is_guess && let Some(text) = first_misfit(stored, to) {
                     anyhow::bail!("{text} would lose digits as {to}");
