@@ -18,7 +18,7 @@ use crate::pipes;
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Engine")]
 pub(crate) struct EngineArguments {
-    /// Memory for reading, cache included, such as 256MiB or 25% [default: 25%]
+    /// Memory for reading, cache included, such as 256MiB or 25% [default: 25%, or 128MiB for an import]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     memory: Option<usize>,
     /// How reads reach the kernel. auto is io_uring, or pread if that cannot be set up
@@ -113,7 +113,7 @@ pub(crate) struct SessionArguments {
     workers: Vec<String>,
     #[command(flatten)]
     pub(crate) reading: Reading,
-    /// Memory for sorts, joins and aggregates, which spill to disk past it where they can [default: two thirds of what --memory leaves]
+    /// Memory for sorts, joins and aggregates, which spill to disk past it where they can [default: two thirds of what --memory leaves, at least 256MiB]
     #[arg(long, value_name = "SIZE", value_parser = parse_size, help_heading = "Engine")]
     query_memory: Option<usize>,
     /// The most that they may have spilled to the temporary folder at once [default: 100GiB]

@@ -57,7 +57,7 @@ pub(crate) struct WorkerArguments {
     /// Look for indexes and packed copies in this folder, and not beside the files
     #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
     pub(crate) index_dir: Option<PathBuf>,
-    /// Memory for sorts, joins and aggregates [default: two thirds of what --memory leaves]
+    /// Memory for sorts, joins and aggregates [default: two thirds of what --memory leaves, at least 256MiB]
     #[arg(long, value_name = "SIZE", value_parser = parse_size, help_heading = "Engine")]
     pub(crate) query_memory: Option<usize>,
     #[command(flatten)]
