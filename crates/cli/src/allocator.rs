@@ -6,11 +6,14 @@ use std::ptr::{self, NonNull};
 
 use mimalloc::MiMalloc;
 use nix::sys::mman::{MmapAdvise, madvise};
-use ringscan::internal::{heap, limits};
+use ringscan::internal::heap;
 use ringscan_sql::MeteredAllocator;
 
 #[global_allocator]
 static ALLOCATOR: MeteredAllocator<MiMalloc> = MeteredAllocator::new(MiMalloc);
+
+/// `mi_option_allow_thp`, which the bindings do not name. Set at the start, it would take the pool's huge pages too.
+const OPTION_ALLOW_THP: libmimalloc_sys::mi_option_t = 43;
 
 /// Keeps what the process holds close to what its queries hold. Without this, mimalloc has a huge page for each size of block on
 /// each thread, which comes to some 30 MiB a thread, and keeps what was freed for a second.
@@ -23,8 +26,8 @@ pub(crate) fn tighten() {
         // SAFETY: this advice changes no contents and no mapping.
         let _ = unsafe { madvise(start, arena.len(), MmapAdvise::MADV_NOHUGEPAGE) };
     }
-    // SAFETY: the only pointer may be null. It takes address space alone, in which mimalloc then asks for no huge pages.
-    unsafe { libmimalloc_sys::mi_reserve_os_memory_ex(limits::memory_bytes(), false, false, false, ptr::null_mut()) };
+    // SAFETY: the call takes no pointers, and ignores an option that it does not know. Later mappings get no huge pages.
+    unsafe { libmimalloc_sys::mi_option_set(OPTION_ALLOW_THP, 0) };
 }
 
 /// The mapping that mimalloc made when the program started.

@@ -92,7 +92,7 @@ fn filter_from_duckdb(bench: &mut Bench<'_>, python: &Path, events: &Input) -> R
         let series = bench.compare(&format!("Ten minutes of events, cold, {title}"), &both)?;
         bench.report.headline(
             "DuckDB's bytes over those of our SQL",
-            series[1].over(&series[0], "disk MB"),
+            series[1].over(&series[0], "scanned MB"),
             AtMost(1.5),
         );
     }

@@ -38,6 +38,8 @@ Run = Callable[[str], Rows]
 
 # Beside a table's Parquet files. DuckDB's writer marks every column as nullable, which would slow chdb.
 NULLABLE_COLUMNS_FILE = "nullable-columns.json"
+# What a contender has counted itself in its last run.
+OWN_FIGURES: dict[str, float] = {}
 
 
 def quoted(text: object) -> str:
@@ -197,7 +199,9 @@ def through_ringscan(tables: Tables, uses_duckdb: bool) -> Run:
         asked, engine = json.loads(query), importlib.import_module("ringscan").Engine()
         table = engine.register("t", tables["t"], index_dir=asked["index_dir"])
         runner = connect_duckdb().register("t", table.dataset()) if uses_duckdb else engine
-        return list(runner.sql(asked["sql"]).fetchall())
+        rows = list(runner.sql(asked["sql"]).fetchall())
+        OWN_FIGURES["scanned MB"] = engine.stats()["read_bytes"] / 1e6
+        return rows
 
     return run
 
@@ -308,7 +312,7 @@ def play(trial: dict[str, Any]) -> None:
         before = counters()
         run = run or prepare(tables)
         results = {question: run(query) for question, query in queries.items()}
-        figures = {name: count - before[name] for name, count in counters().items()} | memory()
+        figures = {name: count - before[name] for name, count in counters().items()} | memory() | OWN_FIGURES
         answers = [(query, [[text(value) for value in row] for row in rows]) for query, rows in results.items()]
         print(json.dumps({"answers": answers, "figures": figures}), flush=True)
 

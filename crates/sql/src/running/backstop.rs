@@ -81,7 +81,7 @@ impl Backstop {
 
 fn keep_within(queries: &[&Tracked], memory_bytes: usize, cores: usize) {
     let usage = Usage::of(queries, cores);
-    if usage.bytes > heap_bytes_max(memory_bytes, cores, usage.queries) {
+    if usage.bytes > heap_bytes_max(memory_bytes, cores, 0).saturating_add(usage.allowed_bytes) {
         usage.evict_worst(memory_bytes);
     }
 }
@@ -92,7 +92,9 @@ struct Usage<'a> {
     /// Those that hold any memory to speak of.
     queries: usize,
     bytes: usize,
-    /// The part of that which is neither reserved by an operator nor within a query's allowance.
+    /// The part of that within each query's allowance. No query may have what another leaves of its own.
+    allowed_bytes: usize,
+    /// The part which is neither reserved by an operator nor within a query's allowance.
     excess_bytes: usize,
     /// The query that has the most of that, and how much.
     worst: Option<(&'a Tracked, usize)>,
@@ -106,6 +108,7 @@ impl<'a> Usage<'a> {
             let excess_bytes = bytes.saturating_sub(reserved_bytes).saturating_sub(BYTES_PER_CORE * cores);
             usage.queries += usize::from(bytes > 1 << 20);
             usage.bytes += bytes;
+            usage.allowed_bytes += bytes.min(BYTES_PER_CORE * cores);
             usage.excess_bytes += excess_bytes;
             if usage.worst.is_none_or(|(_, most)| excess_bytes > most) {
                 usage.worst = Some((query, excess_bytes));

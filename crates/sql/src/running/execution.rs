@@ -98,6 +98,7 @@ impl Execution {
     /// Runs the query on its lane, no further ahead of its reader than one batch. The query has not ended until the reader
     /// has taken the last message, so its limits hold for as long as its rows take memory.
     async fn send_all(&mut self, planned: Query, sender: &mut Sender) -> Result<()> {
+        self.begun.host.lanes.wait_for_stopped(self.begun.query.caller.tenant_name()).await;
         self.execute(planned)?;
         loop {
             let batch = self.next().await?;

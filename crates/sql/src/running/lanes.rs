@@ -5,8 +5,8 @@
 
 use std::cell::OnceCell;
 use std::io;
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use ringscan::internal::ThreadHandle;
@@ -20,6 +20,9 @@ const IDLE_MAX: usize = 4;
 const KEPT_BYTES_MAX: u64 = 4 << 20;
 /// Up to this many queries each get a thread for every core. Later ones get fewer, which keeps a large host's threads in bounds.
 const WIDE_LANES: usize = 4;
+/// What a tenant's stopped queries may hold when its next one starts, and how long that one waits for them.
+pub(super) const STOPPED_BYTES_MAX: usize = 16 << 20;
+const STOPPED_PATIENCE: Duration = Duration::from_millis(300);
 
 /// How much nicer than the process a lane's threads are. Each step costs a fifth of their share of a busy processor.
 #[derive(Debug, Clone, Copy, Default, PartialEq, PartialOrd)]
@@ -50,8 +53,8 @@ fn charge_this_thread() {
 #[derive(Default)]
 pub(super) struct Lanes {
     idle: Mutex<Vec<Lane>>,
-    /// Each lane has a clone of this for as long as any of its threads lives.
-    counter: Arc<()>,
+    /// Each is there for as long as any of its lane's threads lives.
+    all: Mutex<Vec<Weak<Threads>>>,
 }
 
 pub(super) struct Lane {
@@ -66,7 +69,6 @@ pub(super) struct Threads(Mutex<ThreadList>);
 
 #[derive(Debug, Default)]
 struct ThreadList {
-    _counted: Arc<()>,
     /// A stopped query stays here until its last thread has ended, so that the thread finds it at its checkpoints.
     query: Option<Arc<Tracked>>,
     living: Vec<ThreadHandle>,
@@ -78,7 +80,26 @@ struct ThreadList {
 impl Lanes {
     /// How many lanes are not idle. That of a stopped query counts until its threads have ended.
     pub(super) fn busy(&self) -> usize {
-        (Arc::strong_count(&self.counter) - 1).saturating_sub(self.idle.lock().len())
+        self.living().len().saturating_sub(self.idle.lock().len())
+    }
+
+    fn living(&self) -> Vec<Arc<Threads>> {
+        let mut all = self.all.lock();
+        all.retain(|threads| threads.strong_count() > 0);
+        all.iter().filter_map(Weak::upgrade).collect()
+    }
+
+    /// Waits while a tenant's stopped queries still hold much memory, or a stream of runaways would pile theirs up.
+    pub(super) async fn wait_for_stopped(&self, tenant: &str) {
+        let held_bytes = || -> usize {
+            let queries = self.living().into_iter().filter_map(|threads| threads.0.lock().query.clone());
+            let stopped = queries.filter(|query| query.check().is_err() && query.caller.tenant_name() == tenant);
+            stopped.map(|query| query.heap.bytes()).sum()
+        };
+        let began = Instant::now();
+        while held_bytes() > STOPPED_BYTES_MAX && began.elapsed() < STOPPED_PATIENCE {
+            tokio::time::sleep(Duration::from_millis(2)).await;
+        }
     }
 
     pub(super) fn take(&self, cores: usize, niceness: Niceness) -> io::Result<Lane> {
@@ -94,7 +115,9 @@ impl Lanes {
             return Ok(idle.remove(at));
         }
         drop(idle);
-        Lane::start(width, niceness, &self.counter)
+        let lane = Lane::start(width, niceness)?;
+        self.all.lock().push(Arc::downgrade(&lane.threads));
+        Ok(lane)
     }
 
     /// Keeps the lane of a query that has finished, for a later one.
@@ -113,12 +136,8 @@ impl Lanes {
 }
 
 impl Lane {
-    fn start(width: usize, niceness: Niceness, counter: &Arc<()>) -> io::Result<Self> {
-        let threads = Arc::new(Threads(Mutex::new(ThreadList {
-            _counted: Arc::clone(counter),
-            niceness,
-            ..ThreadList::default()
-        })));
+    fn start(width: usize, niceness: Niceness) -> io::Result<Self> {
+        let threads = Arc::new(Threads(Mutex::new(ThreadList { niceness, ..ThreadList::default() })));
         let (starting, ending) = (Arc::clone(&threads), Arc::clone(&threads));
         let mut builder = Builder::new_multi_thread();
         builder.thread_name("ringscan-lane").worker_threads(width).thread_stack_size(STACK_BYTES);

@@ -8,7 +8,7 @@
 //! - to a group that has had less time than its own, once it has had a time slice;
 //! - to any new short query, if it was taken for short and is *overdue*. It then takes a place in either line.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 const OVERDUE_AFTER: Duration = Duration::from_millis(500);
@@ -228,8 +228,13 @@ impl Lines {
         };
         let waiting =
             self.entries.iter().filter(|(_, entry)| entry.is_waiting() && entry.fits(line) && may_start(entry));
-        let ranked =
-            waiting.map(|(&id, entry)| (line == Line::Short && entry.is_overdue(), self.spent_by(entry, line), id));
+        // A group that has just come is level with the others, and goes before those of them that have a place.
+        let placed = self.entries.values().filter(|entry| entry.placed_since(line).is_some());
+        let placed: HashSet<_> = placed.map(|entry| &entry.demand.group).collect();
+        let ranked = waiting.map(|(&id, entry)| {
+            let is_behind = line == Line::Short && entry.is_overdue();
+            (is_behind, self.spent_by(entry, line), placed.contains(&entry.demand.group), id)
+        });
         ranked.reduce(|best, other| if other < best { other } else { best }).map(|(.., id)| id)
     }
 

@@ -67,6 +67,15 @@ fn a_query_that_only_looked_short_gives_way_and_goes_on_afterwards() {
 }
 
 #[test]
+fn a_new_tenant_gets_a_short_place_at_once_however_many_of_anothers_wait() {
+    let mut world = World::new(2, 9);
+    assert!((1..=5).all(|id| world.arrive(id, short("a"))));
+    world.pass(100);
+    world.arrive(6, short("b"));
+    assert_eq!(world.placed(), [1, 6]);
+}
+
+#[test]
 fn a_query_that_cannot_be_held_keeps_its_place() {
     let mut world = World::new(1, 9);
     assert!(world.arrive(1, Demand { can_be_held: false, ..short("a") }) && world.arrive(2, short("b")));

@@ -249,7 +249,10 @@ impl Tracked {
     /// Ends the query for its caller at once. Its threads follow at their next checkpoints.
     pub(crate) fn stop(&self, reason: Stopped) {
         if self.progress.lock().last_record.is_none() && self.stop.set(reason).is_ok() {
-            self.give_way(Niceness::Long);
+            // One that holds much memory needs the processor to give it back.
+            if self.heap.bytes() <= super::lanes::STOPPED_BYTES_MAX {
+                self.give_way(Niceness::Long);
+            }
             self.end(Err(&reason.into()));
             self.wake_all();
         }
