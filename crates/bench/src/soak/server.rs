@@ -2,7 +2,7 @@
 //! large results or leave, and the configuration is reloaded all the while.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -43,6 +43,9 @@ const LARGE_QUERIES: [&str; 2] = [
     "SELECT sum(n * play_ms) FROM (SELECT play_ms, row_number() OVER (ORDER BY asset, time) n FROM t WHERE rtt_ms % 8 = 0)",
 ];
 const EXPORT: &str = "SELECT play_ms, asset FROM t WHERE dropped_frames % 2 = 0";
+/// A query that has lost its place, or is paused, still has its memory.
+const STARTED: &str =
+    "SELECT id FROM system.queries WHERE cpu_seconds > 0 AND state IN ('running', 'waiting', 'paused')";
 const RUNAWAYS: [&str; 7] = [
     "SELECT count(*) FROM range(300000) a, range(300000) b WHERE a.value + b.value = -7",
     "SELECT max(levenshtein(repeat(asset, 20), repeat(asset || 'x', 20))) FROM t",
@@ -96,11 +99,12 @@ pub(super) fn run(settings: &Settings) -> Result<()> {
     for (name, its_settings) in TENANTS {
         config += &served::tenant(&root, name, its_settings)?;
     }
+    config += &served::tenant(&root, "ops", "admin = true")?;
     let flags = [format!("--memory={MEMORY_MIB}MiB"), format!("--query-memory={QUERY_MEMORY_MIB}MiB")];
     let (server, tally) = (Served::start(&root, &config, &flags)?, Tally::default());
     let end = Instant::now() + Duration::from_secs(settings.seconds);
 
-    let (samples, peak_mib) = runtime.block_on(async {
+    let (samples, nearest) = runtime.block_on(async {
         let mut clients = JoinSet::new();
         for (seed, (tenant, _)) in (0..).zip(TENANTS.iter().flat_map(|tenant| [*tenant; CLIENTS_EACH as usize])) {
             let user = User {
@@ -126,14 +130,15 @@ pub(super) fn run(settings: &Settings) -> Result<()> {
         println!("{tenant}: {outcomes:?}, at most {longest_gap:.1?} without an answer");
         ensure!(*longest_gap < STARVATION, "the tenant {tenant} was starved");
     }
-    // Each line has a place for each core. A query that has lost its place, or is paused, still has its memory.
-    let (cores, reloads) = (limits::cores(), server.reloads.load(Relaxed));
-    let started = 2 * cores * TENANTS.len() + PAUSING_CLIENTS as usize;
-    let formula_mib = MEMORY_MIB + QUERY_MEMORY_MIB + 64 + 8 * cores * started;
+    let (reloads, peak_mib) = (server.reloads.load(Relaxed), server.status("VmHWM")? / 1024.0);
     println!(
-        "{reloads} reloads; at most {peak_mib:.0} MiB resident, where the formula gives {formula_mib} for {started} queries"
+        "{reloads} reloads; at most {peak_mib:.0} MiB resident, the program included; nearest to the formula at {:.0} MiB, where it \
+         gives {} for {} queries",
+        nearest.resident_mib,
+        nearest.formula_mib(),
+        nearest.queries
     );
-    ensure!(reloads > 0 && peak_mib <= formula_mib as f64, "the server has not reloaded, or has outgrown the formula");
+    ensure!(reloads > 0 && nearest.share() <= 1.0, "the server has not reloaded, or has outgrown the formula");
     check_flat(&samples)
 }
 
@@ -142,16 +147,52 @@ fn on_table(sql: &str, table: &str) -> String {
     sql.replace("FROM t", &format!("FROM {table}")).replace("JOIN t", &format!("JOIN {table}"))
 }
 
-/// Reloads every two seconds, with a wrong file each third time, until the clients are done. Returns samples and the peak.
-async fn watch(server: &Served, config: &str, mut clients: JoinSet<Result<()>>) -> Result<(Vec<[f64; 3]>, f64)> {
-    let (mut samples, mut peak_mib) = (Vec::new(), 0.0_f64);
+/// The server's own memory at one moment, and the most queries that had started and not ended in the moments before.
+#[derive(Default)]
+struct Memory {
+    resident_mib: f64,
+    queries: usize,
+}
+
+impl Memory {
+    fn formula_mib(&self) -> usize {
+        MEMORY_MIB + QUERY_MEMORY_MIB + 64 + 8 * limits::cores() * self.queries
+    }
+
+    fn share(&self) -> f64 {
+        self.resident_mib / self.formula_mib() as f64
+    }
+}
+
+/// Keeps `most` at the greatest count of about the last second, since a query that has ended takes a moment to free its memory.
+async fn count_started(client: Client, most: Arc<AtomicUsize>) -> Result<()> {
+    let mut counts = [0; 4];
+    for at in (0..counts.len()).cycle() {
+        let batches: Vec<_> = client.sql(STARTED).await?.try_collect().await?;
+        counts[at] = batches.iter().map(|batch| batch.num_rows()).sum();
+        most.store(counts.into_iter().max().unwrap_or(0), Relaxed);
+        sleep(Duration::from_millis(250)).await;
+    }
+    Ok(())
+}
+
+/// Reloads every two seconds, with a wrong file each third time, until the clients are done. Returns samples, and the moment at
+/// which memory was nearest to the formula.
+async fn watch(server: &Served, config: &str, mut clients: JoinSet<Result<()>>) -> Result<(Vec<[f64; 3]>, Memory)> {
+    let (mut samples, mut nearest, started) = (Vec::new(), Memory::default(), Arc::new(AtomicUsize::new(0)));
+    let mut counting = JoinSet::new();
+    counting.spawn(count_started(server.client("ops").await?, Arc::clone(&started)));
     for tick in 0_u64.. {
         std::iter::from_fn(|| clients.try_join_next()).try_for_each(|ended| ended?)?;
         if clients.is_empty() {
             break;
         }
         let resident_mib = server.status("RssAnon")? / 1024.0;
-        peak_mib = peak_mib.max(resident_mib);
+        counting.try_join_next().into_iter().try_for_each(|ended| ended?)?;
+        let now = Memory { resident_mib, queries: started.load(Relaxed) };
+        if now.share() > nearest.share() {
+            nearest = now;
+        }
         if tick % 25 == 0 {
             samples.push([resident_mib, server.status("Threads")?, server.descriptors()? as f64]);
         }
@@ -161,7 +202,7 @@ async fn watch(server: &Served, config: &str, mut clients: JoinSet<Result<()>>) 
         }
         sleep(Duration::from_millis(10)).await;
     }
-    Ok((samples, peak_mib))
+    Ok((samples, nearest))
 }
 
 struct User {
