@@ -142,7 +142,7 @@ impl Report {
     /// A finding that is also given at the end, with its range over the runs.
     pub(crate) fn headline(&mut self, what: impl Into<String>, value: f64, target: impl Into<Option<Target>>) {
         let (what, target) = (what.into(), target.into());
-        let name = format!("{}: {what}", self.cases.last().map_or("", |case| &case.title));
+        let name = self.cases.last().map_or_else(|| what.clone(), |case| format!("{}: {what}", case.title));
         match self.headlines.iter_mut().find(|headline| headline.name == name) {
             Some(headline) => headline.values.push(value),
             None => self.headlines.push(Headline { name, values: vec![value], target }),

@@ -174,6 +174,9 @@ impl Threads {
         let (mut list, thread) = (self.0.lock(), ThreadHandle::current());
         list.living.retain(|other| *other != thread);
         list.time_of_ended += thread.processor_time();
+        // The query's wakers keep the runtime, which keeps this list, so none of them would ever be freed.
+        let query = if list.living.is_empty() { list.query.take() } else { None };
+        drop((list, query));
     }
 
     pub(super) fn give_way(&self, niceness: Niceness) {
