@@ -5,7 +5,7 @@ use std::alloc::{GlobalAlloc, Layout};
 use std::ptr;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use super::{CURRENT, Tag, count, overflow, slot_of};
+use super::{CURRENT, IS_TIGHT, Tag, count, overflow, slot_of};
 
 /// Smaller blocks are always given. The query sees at its next checkpoint whether they have passed its limit.
 const CHECKED_BYTES_MIN: usize = 16 << 20;
@@ -110,6 +110,26 @@ fn is_in_file(block: *mut u8, bytes: usize) -> bool {
     bytes >= CHECKED_BYTES_MIN && overflow::is_mapped(block)
 }
 
+#[inline]
+fn is_given_back(bytes: usize) -> bool {
+    bytes >= LARGE_BYTES_MIN && IS_TIGHT.load(Relaxed)
+}
+
+/// Gives the kernel the pages that lie wholly inside a block.
+///
+/// # Safety
+///
+/// The caller owns `bytes` at `block`, and has no more use for what is in them.
+unsafe fn discard_pages(block: *mut u8, bytes: usize) {
+    // SAFETY: the first call takes no pointers. The range lies inside the block, and reads as zeros afterwards.
+    unsafe {
+        let page = libc::sysconf(libc::_SC_PAGESIZE).max(1) as usize;
+        let skipped = block.addr().next_multiple_of(page) - block.addr();
+        let len = bytes.saturating_sub(skipped) / page * page;
+        libc::madvise(block.wrapping_add(skipped).cast(), len, libc::MADV_DONTNEED);
+    }
+}
+
 // SAFETY: every block comes from the inner allocator or from a fresh mapping, with the alignment that was asked for and
 // at least the size, and goes back to where it came from with the same layout. Nothing here allocates or unwinds.
 unsafe impl<A: GlobalAlloc> GlobalAlloc for MeteredAllocator<A> {
@@ -134,6 +154,9 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for MeteredAllocator<A> {
             if is_in_file(block, layout.size()) {
                 overflow::unmap(block, tagged.size())
             } else {
+                if is_given_back(layout.size()) {
+                    discard_pages(block, layout.size());
+                }
                 self.0.dealloc(block, tagged)
             }
         }
@@ -146,7 +169,8 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for MeteredAllocator<A> {
         // SAFETY: the caller got the block from us with `layout`, and keeps it if there is no new one. A new block does not
         // overlap it, and both have room for the bytes that are copied.
         unsafe {
-            if !is_in_file(block, layout.size()) && !overflows(bytes.saturating_sub(layout.size())) {
+            let is_plain = !is_in_file(block, layout.size()) && !is_given_back(layout.size());
+            if is_plain && !overflows(bytes.saturating_sub(layout.size())) {
                 let tag = discharge(block, layout.size());
                 let moved = self.0.realloc(block, tagged, new_tagged.size());
                 if moved.is_null() {

@@ -40,8 +40,13 @@ static SLOTS: [Slot; SLOT_COUNT as usize] = [const {
     }
 }; SLOT_COUNT as usize];
 
-/// Has the program's allocator give the memory that it keeps for later back to the kernel. A program may set it.
-pub static TRIM: OnceLock<fn()> = OnceLock::new();
+/// A program may set this. It is called at each look at the memory, with whether that is tight. If so, the program's allocator
+/// should give the kernel what it keeps for later.
+pub static TRIM: OnceLock<fn(bool)> = OnceLock::new();
+
+/// While this is set, a large block's pages go back to the kernel as it is freed. An allocator would keep them for the thread
+/// that had them, which comes to some 10 MiB for each thread.
+pub static IS_TIGHT: AtomicBool = AtomicBool::new(false);
 
 thread_local! {
     // The allocator reads these, so they must have no destructor.
@@ -191,6 +196,15 @@ mod tests {
         let _own = on(&later, || vec![0_u8; MIB]);
         drop(left);
         assert_eq!(later.bytes(), MIB);
+    }
+
+    #[test]
+    fn giving_pages_back_spares_the_blocks_beside_them() {
+        IS_TIGHT.store(true, Relaxed);
+        let mut blocks: Vec<_> = (0..40).map(|at| vec![7_u8; 66_000 + at * 100]).collect();
+        blocks.retain(|block| block.len() % 200 == 0);
+        blocks.iter_mut().step_by(2).for_each(|block| block.resize(100_000, 7));
+        assert!(blocks.iter().flatten().all(|&byte| byte == 7));
     }
 
     #[test]

@@ -47,9 +47,13 @@ impl Backstop {
 
         // Only a program that can trim its allocator is known to have little memory besides the pool and the queries'.
         let budget_bytes = host.pool_bytes.saturating_add(host.budget.bytes_max).min(self.process_bytes_max);
-        if let Some(trim) = heap::TRIM.get().filter(|_| limits::anonymous_bytes() > budget_bytes) {
+        let is_tight = heap::TRIM.get().is_some() && limits::anonymous_bytes() > budget_bytes;
+        heap::IS_TIGHT.store(is_tight, Relaxed);
+        if let Some(trim) = heap::TRIM.get() {
             // What was freed must not come on top of what the next query holds.
-            trim();
+            trim(is_tight);
+        }
+        if is_tight {
             self.keep_to_formula(&queries, host);
         }
         // Stopping a query that holds next to nothing would help nobody.
@@ -92,7 +96,7 @@ struct Usage<'a> {
     /// Those that hold any memory to speak of.
     queries: usize,
     bytes: usize,
-    /// The part of that within each query's allowance. No query may have what another leaves of its own.
+    /// The part of that within half of each query's allowance. The other half is for what the allocator keeps.
     allowed_bytes: usize,
     /// The part which is neither reserved by an operator nor within a query's allowance.
     excess_bytes: usize,
@@ -108,7 +112,7 @@ impl<'a> Usage<'a> {
             let excess_bytes = bytes.saturating_sub(reserved_bytes).saturating_sub(BYTES_PER_CORE * cores);
             usage.queries += usize::from(bytes > 1 << 20);
             usage.bytes += bytes;
-            usage.allowed_bytes += bytes.min(BYTES_PER_CORE * cores);
+            usage.allowed_bytes += bytes.min(BYTES_PER_CORE * cores / 2);
             usage.excess_bytes += excess_bytes;
             if usage.worst.is_none_or(|(_, most)| excess_bytes > most) {
                 usage.worst = Some((query, excess_bytes));
