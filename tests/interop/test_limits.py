@@ -141,3 +141,16 @@ def test_the_next_run_removes_the_spills_of_a_killed_process_only(tmp_path: Path
         sorter.kill()
     output("sql", "SELECT 1", env=environment)
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_join_whose_exchange_spills_does_not_hang():
+    settings = {
+        "execution.target_partitions": 2,
+        "execution.batch_size": 1024,
+        "optimizer.hash_join_single_partition_threshold": 0,
+        "optimizer.hash_join_single_partition_threshold_rows": 0,
+    }
+    wide = "SELECT value % 3000 AS k, repeat('x', 1500) || value AS s FROM range(12000)"
+    join = f"SELECT count(*), max(length(s)) FROM range(2000) a JOIN ({wide}) b ON a.value = b.k;"
+    script = "".join(f"SET datafusion.{name} = {value};" for name, value in settings.items()) + join * 150
+    assert output("sql", script, "--query-memory", "2MiB", "--format", "csv").count(b"8000,1505") == 150

@@ -51,6 +51,8 @@ impl SessionBuilder {
         let mut config = SessionConfig::new().with_batch_size(BATCH_ROWS).with_information_schema(true);
         // These filters are unsound, and a table of another kind would use them.
         config.options_mut().optimizer.enable_aggregate_dynamic_filter_pushdown = false;
+        // An exchange that keeps its spill files open can wait on one for a batch that went to another, for ever.
+        config = config.set_usize("datafusion.execution.max_spill_file_size_bytes", 1);
         Self {
             engine: engine.clone(),
             config: config.with_option_extension(RingscanOptions::default()),

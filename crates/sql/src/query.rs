@@ -304,7 +304,7 @@ fn relabel(batch: RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
 pub(crate) fn with_remedy(error: DataFusionError) -> DataFusionError {
     match error.find_root() {
         root if let Some(failure) = spills::failure_in(&root.to_string()) => DataFusionError::Execution(failure.into()),
-        root if root.message().contains("spilling process has exceeded") => DataFusionError::ResourcesExhausted(
+        root if root.message().contains(spills::PAST_LIMIT) => DataFusionError::ResourcesExhausted(
             "queries have spilled as much to disk as they may; raise --spill-limit, which is with_spill_bytes_max in Rust and datafusion.runtime.max_temp_directory_size in SET".into(),
         ),
         DataFusionError::ResourcesExhausted(cause) => DataFusionError::ResourcesExhausted(format!(

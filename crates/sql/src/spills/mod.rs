@@ -2,34 +2,38 @@
 //!
 //! ```text
 //! ringscan-spill-XXXXXX.lock    a scratch file, which is made first and removed last
-//! ringscan-spill-XXXXXX/        DataFusion's spill files
+//! ringscan-spill-XXXXXX/        the spill files
 //! ```
 //!
 //! A session has such a pair for as long as it has any spill file. It removes those of dead processes when it starts,
 //! and whenever it makes one.
 
+mod file;
+
 use std::error::Error;
 use std::fs::{self, DirBuilder};
-use std::io::{self, Write};
+use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock, Weak};
 
-use bytes::Bytes;
 use datafusion::common::exec_datafusion_err;
 use datafusion::error::{DataFusionError, Result};
-use datafusion::execution::disk_manager::{DiskManager, DiskManagerMode};
+use datafusion::execution::disk_manager::DiskManager;
 use datafusion::execution::runtime_env::RuntimeEnv;
-use datafusion::execution::{SpillFile, SpillWriter, TempFileFactory};
-use futures::stream::BoxStream;
+use datafusion::execution::{SpillFile, TempFileFactory};
 use parking_lot::Mutex;
+use ringscan_writer::scratch;
 use tempfile::{Builder, NamedTempFile};
 
-use ringscan_writer::scratch;
+use self::file::Spill;
 
 const PREFIX: &str = "ringscan-spill-";
 const FAILURE_START: &str = "cannot spill to ";
 const FAILURE_END: &str = "; make room there, or set TMPDIR to another folder";
+/// DataFusion's own spill files fail with these words too.
+pub(crate) const PAST_LIMIT: &str = "spilling process has exceeded";
 const LOCK_SUFFIX: &str = ".lock";
 
 /// The same runtime, whose spills go to a locked folder. That is in the folder, and has the limits, that were set.
@@ -91,71 +95,10 @@ impl Spills {
 }
 
 impl TempFileFactory for Spills {
-    fn create_temp_file(&self, description: &str) -> Result<Arc<dyn SpillFile>> {
-        let folder = self.folder()?;
-        if let Some(settings) = self.settings.get().and_then(Weak::upgrade) {
-            folder.files.set_max_temp_directory_size(settings.max_temp_directory_size())?;
-        }
-        Ok(Arc::new(Spill {
-            file: folder.files.create_tmp_file(description).map_err(|error| self.failure(&error))?,
-            folder,
-        }))
-    }
-}
-
-/// One of DataFusion's spill files, which keeps its folder locked. It may outlive its session.
-struct Spill {
-    file: Arc<dyn SpillFile>,
-    folder: Arc<Folder>,
-}
-
-impl SpillFile for Spill {
-    fn path(&self) -> Option<&Path> {
-        self.file.path()
-    }
-
-    fn size(&self) -> Option<u64> {
-        self.file.size()
-    }
-
-    fn read_stream(&self) -> Result<BoxStream<'static, Result<Bytes>>> {
-        self.file.read_stream()
-    }
-
-    fn open_writer(&self) -> Result<Box<dyn SpillWriter>> {
-        let folder = self.folder.lock.path().parent().unwrap_or(Path::new("")).to_owned();
-        let writer =
-            self.file.open_writer().map_err(|error| exec_datafusion_err!("{}", cannot_spill(&folder, &error)))?;
-        Ok(Box::new(Writer { writer, folder }))
-    }
-}
-
-/// Names the folder in its errors.
-struct Writer {
-    writer: Box<dyn SpillWriter>,
-    folder: PathBuf,
-}
-
-impl Write for Writer {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.writer.write(bytes).map_err(|error| {
-            let causes = std::iter::successors(error.get_ref().map(|it| it as &dyn Error), |&cause| cause.source());
-            let own = causes.filter_map(|cause| cause.downcast_ref::<io::Error>()).last().unwrap_or(&error);
-            match own.raw_os_error() {
-                Some(_) => io::Error::other(cannot_spill(&self.folder, own)),
-                None => error,
-            }
-        })
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.writer.flush()
-    }
-}
-
-impl SpillWriter for Writer {
-    fn finish(&mut self) -> Result<()> {
-        self.writer.finish()
+    fn create_temp_file(&self, _: &str) -> Result<Arc<dyn SpillFile>> {
+        let settings = self.settings.get().and_then(Weak::upgrade);
+        let bytes_max = settings.map_or(u64::MAX, |settings| settings.max_temp_directory_size());
+        Ok(Arc::new(Spill::create(self.folder()?, bytes_max).map_err(|error| self.failure(&error))?))
     }
 }
 
@@ -170,24 +113,22 @@ pub(crate) fn failure_in(message: &str) -> Option<&str> {
 }
 
 struct Folder {
-    /// Makes the files in the folder, and counts their bytes.
-    files: Arc<DiskManager>,
     lock: NamedTempFile,
+    files_made: AtomicU64,
+    /// In the files that are there now.
+    bytes: AtomicU64,
 }
 
 impl Folder {
-    fn create(parent: &Path) -> Result<Self> {
+    fn create(parent: &Path) -> io::Result<Self> {
         remove_abandoned(parent);
         let lock = scratch::create(Builder::new().prefix(PREFIX).suffix(LOCK_SUFFIX), parent)?;
-        let path = folder_of(lock.path());
-        DirBuilder::new().mode(0o700).create(&path)?;
-        match DiskManager::builder().with_mode(DiskManagerMode::Directories(vec![path.clone()])).build() {
-            Ok(files) => Ok(Self { files: Arc::new(files), lock }),
-            Err(error) => {
-                let _ = fs::remove_dir(path);
-                Err(error)
-            }
-        }
+        DirBuilder::new().mode(0o700).create(folder_of(lock.path()))?;
+        Ok(Self { lock, files_made: AtomicU64::new(0), bytes: AtomicU64::new(0) })
+    }
+
+    fn path(&self) -> PathBuf {
+        folder_of(self.lock.path())
     }
 }
 
