@@ -1,11 +1,13 @@
 //! Rows by their numbers. They are sorted, read in pieces side by side, and put back in the order that was asked.
 
 use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
 use arrow_array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt64Array, new_empty_array};
 use arrow_cast::cast;
+use arrow_schema::ArrowError;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use ringscan_ipc_reader::{BatchHeader, Segment, join};
 
@@ -60,7 +62,9 @@ pub(crate) fn take(
 }
 
 fn pick(array: &ArrayRef, rows: &UInt64Array) -> Result<ArrayRef> {
-    arrow_select::take::take(array, rows, None).map_err(|cause| {
+    // For some nested types arrow reports an overflow of a dictionary's keys by panicking.
+    let picked = catch_unwind(AssertUnwindSafe(|| arrow_select::take::take(array, rows, None)));
+    picked.unwrap_or(Err(ArrowError::DictionaryKeyOverflowError)).map_err(|cause| {
         Error::new(ErrorKind::Limit, format_args!("the rows do not fit one batch ({cause}); take fewer"))
     })
 }

@@ -78,6 +78,7 @@ impl Snapshot {
     /// Rows by their numbers, which count from 0 through all files. They come in the order asked, and may repeat.
     ///
     /// Of an uncompressed batch, only the sectors that hold these rows are read, all at once, and they are not cached.
+    /// Rows whose dictionaries together have more values than their keys can count are an [`ErrorKind::Limit`](crate::ErrorKind).
     ///
     /// ```
     /// # let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../samples/events.arrow");

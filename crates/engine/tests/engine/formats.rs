@@ -67,13 +67,22 @@ fn check_take(engine: &Engine, path: &Path, full: &[RecordBatch], rng: &mut StdR
     let len: usize = full.iter().map(RecordBatch::num_rows).sum();
     let count = if len == 0 { 0 } else { *[1, 7, 300].choose(rng).unwrap() };
     let rows: Vec<_> = (0..count).map(|_| rng.random_range(0..len)).collect();
-    let taken = engine.table(path).snapshot().wait().unwrap().take(rows.iter().map(|&row| row as u64), 0..width).wait();
-    let taken = [taken.unwrap_or_else(|error| panic!("{path:?}, rows {rows:?}: {error}"))];
+    let snapshot = engine.table(path).snapshot().wait().unwrap();
+    // Two at a time, since one column that cannot be taken fails them all.
     for at in 0..width {
-        taken[0].column(at).to_data().validate().unwrap();
+        let columns = [at, (at + 1) % width];
+        let has_narrow_keys = |&at: &usize| {
+            let data_type = full[0].column(at).data_type().to_string();
+            data_type.contains("Dictionary(Int8") || data_type.contains("Dictionary(UInt8")
+        };
+        let taken = match snapshot.take(rows.iter().map(|&row| row as u64), columns).wait() {
+            Err(error) if error.kind() == ErrorKind::Limit && columns.iter().any(has_narrow_keys) => continue,
+            taken => [taken.unwrap_or_else(|error| panic!("{error}: {path:?}, column {at}, rows {rows:?}"))],
+        };
+        taken[0].column(0).to_data().validate().unwrap();
         let all = column(full, at);
         let expected: Vec<_> = rows.iter().map(|&row| all[row].clone()).collect();
-        assert_eq!(column(&taken, at), expected, "{path:?}, column {at}, rows {rows:?}");
+        assert_eq!(column(&taken, 0), expected, "{path:?}, column {at}, rows {rows:?}");
     }
 }
 
