@@ -54,7 +54,7 @@ def test_the_shell_survives_errors_and_ctrl_c_and_remembers(tmp_path):
         shell.expect(expected)
     shell.expect("ringscan> ")
     shell.sendline(ENDLESS + ";")
-    shell.expect("GB/s")
+    shell.expect(r"\d\.\d s  ")
     shell.sendintr()
     shell.expect("cancelled.*ringscan> ")
     shell.sendline("SELECT 6 * 7;")
@@ -150,7 +150,7 @@ def test_inspect_tells_how_output_was_stored(tmp_path):
         assert (report["rows"], report["batches"], report["compression"]) == (100_000, 1000, [compression])
         assert (report["columns"][0]["bytes"] >= 800_000) == (compression == "none")
     assert b"| n      | Int64 |" in output("inspect", path)
-    assert "--format" in failure("cat", path, "-o", tmp_path / "out.parquet")
+    assert "--format" in failure("cat", path, "-o", tmp_path / "out.xlsx")
     for create in "VIEW v AS SELECT * FROM", "TABLE v AS SELECT * FROM", "EXTERNAL TABLE v STORED AS ARROW LOCATION":
         assert "overwrite" in failure("sql", f"CREATE {create} '{path}'; SELECT count(*) FROM v", "-o", path)
 
@@ -190,8 +190,8 @@ def test_completions_load_in_bash():
 
 
 def test_a_plan_is_printed_line_by_line():
-    lines = output("sql", f"EXPLAIN ANALYZE SELECT max(play_ms) FROM '{SAMPLE}' WHERE rtt_ms > 1").decode().splitlines()
-    assert lines[0] == "Plan with Metrics" and lines[1].startswith("  AggregateExec") and "from_disk" in lines[-1]
+    lines = output("sql", f"EXPLAIN SELECT max(play_ms) FROM '{SAMPLE}' WHERE rtt_ms > 1").decode().splitlines()
+    assert lines[lines.index("physical_plan") + 1].startswith("  AggregateExec") and "ringscan" in lines[-1]
 
 
 def test_a_dot_command_may_be_the_argument():

@@ -40,7 +40,8 @@ def test_pack_writes_what_inspect_shows_and_queries_use(tmp_path):
     assert_same(table("cat", first), full_read(first))
     plan = output("sql", f"EXPLAIN ANALYZE SELECT sum(abs(n)) FROM '{first}'")
     assert b"bytes_unpacked=2.40" in plan and b"bytes_packed=0" not in plan
-    assert b"bytes_unpacked=0" in output("sql", f"SET ringscan.packing = false; EXPLAIN ANALYZE FROM '{first}'")
+    unpacked = f"SET ringscan.packing = false; EXPLAIN ANALYZE FROM '{first}'"
+    assert b"bytes_unpacked=0" in output("sql", unpacked, "--format", "csv")
 
     events(tmp_path / "b.arrow")
     shown = json.loads(output("inspect", tmp_path, "--json"))

@@ -96,7 +96,7 @@ def test_errors_have_types_and_say_what_is_wrong(engine, tmp_path):
     for call in (
         lambda: ringscan.Engine(io="x"),
         lambda: ringscan.Engine(query_memory=0),
-        lambda: engine.sql("SELECT 1; SELECT 2"),
+        lambda: engine.sql("-- no statement"),
         lambda: engine.scan(""),
     ):
         with pytest.raises(ringscan.InvalidArgumentError):

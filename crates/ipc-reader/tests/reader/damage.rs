@@ -82,8 +82,8 @@ fn a_footer_or_an_end_marker_cannot_hide_batches() {
 fn other_formats_are_named() {
     check_error(b"", "empty");
     check_error(b"FEA1\0\0\0\0", "Feather v1");
-    check_error(b"PAR1\x15\x04\x15\x00", "pyarrow.parquet.read_table");
-    check_error(b"\xef\xbb\xbfid,name\r\n1,Zo\xc3\xab\r\n", "pyarrow.csv.read_csv");
+    check_error(b"PAR1\x15\x04\x15\x00", "--input-format parquet");
+    check_error(b"\xef\xbb\xbfid,name\r\n1,Zo\xc3\xab\r\n", "--input-format csv");
     check_error(b"PAR1,PAR2\n1,2\n", "CSV");
     check_error(b"{\"a\": 1}\n", "JSON");
     check_error(b"\x1f\x8b\x08\0\0\0", "gzip");

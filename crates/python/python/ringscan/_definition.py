@@ -24,10 +24,8 @@ _DIRECTIONS = ("ascending", "descending")
 
 
 class Options(TypedDict, total=False):
-    """What `Engine.table` and `Engine.register` take besides the source. docs/python.md has their meanings."""
+    """What `Engine.table` and `Engine.register` take besides an order and a folder. See docs/python.md."""
 
-    sorted_by: Order
-    index_dir: Path | None
     cast: Mapping[str, str]
     append_only: bool
     infer_hive_types: bool
@@ -73,13 +71,15 @@ def upgraded(definition: Any) -> Definition:
     return Files(definition[0], definition[1], definition[2], []) if isinstance(definition, tuple) else definition
 
 
-def define(source: Any, options: Options) -> Definition:
+def define(source: Any, sorted_by: Order, index_dir: Path | None, options: Options) -> Definition:
     if unknown := sorted(set(options) - set(Options.__annotations__)):
-        raise TypeError(f"there is no option {unknown[0]!r}; there are {', '.join(Options.__annotations__)}")
+        raise TypeError(
+            f"there is no option {unknown[0]!r}; there are sorted_by, index_dir, {', '.join(Options.__annotations__)}"
+        )
     # A series speaks the protocol too, and is a list of paths.
     is_series = hasattr(type(source), "dtype")
     if hasattr(type(source), "__arrow_c_stream__") and not is_series:
-        if any(options.values()):
+        if sorted_by or index_dir or any(options.values()):
             raise make("InvalidArgument", "options are for files, and these rows are in memory")
         return Memory(_ringscan.Frame(source.__arrow_c_stream__()))
     is_path = isinstance(source, str | bytes | os.PathLike)
@@ -89,10 +89,9 @@ def define(source: Any, options: Options) -> Definition:
     if options.get("csv_skip_rows", 0) < 0:
         raise make("InvalidArgument", "csv_skip_rows must not be negative")
     rest: dict[str, Any] = dict(options)
-    index_dir = rest.pop("index_dir", None)
     return Files(
         paths=_anchored(source) if is_path else [absolute(one) for one in source],
-        sorted_by=_sort_keys(rest.pop("sorted_by", ())),
+        sorted_by=_sort_keys(sorted_by),
         index_dir=None if index_dir is None else absolute(index_dir),
         cast=[(name, str(to)) for name, to in rest.pop("cast", {}).items()],
         **rest,

@@ -10,7 +10,7 @@ from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any, Literal
 
 from . import _parameters, _progress, _ringscan
-from ._definition import Definition, Files, Options, Path, Source, absolute, define, size, upgraded
+from ._definition import Definition, Files, Options, Order, Path, Source, absolute, define, size, upgraded
 from ._errors import make, warn
 from ._result import Result
 from ._table import Rows, Table
@@ -79,12 +79,20 @@ class Engine:
                     pass
             return Result(self._run(statements[-1], values), self._working)
 
-    def register(self, name: str, path: Source | Table, **options: Unpack[Options]) -> Table:
+    def register(
+        self,
+        name: str,
+        path: Source | Table,
+        *,
+        sorted_by: Order = (),
+        index_dir: Path | None = None,
+        **options: Unpack[Options],
+    ) -> Table:
         """Gives a table a name in SQL. Each query sees its files as they are then.
 
         It takes what `table` does. Rows in memory are read now, with no copy where their library allows it.
         """
-        table = self.table(path, **options)
+        table = self.table(path, sorted_by=sorted_by, index_dir=index_dir, **options)
         with self._working():
             native = table._native()
             if isinstance(native, _ringscan.Table):
@@ -99,16 +107,18 @@ class Engine:
             raise make("InvalidArgument", f"there is no table or view {name!r}")
         self._forget_dropped()
 
-    def table(self, path: Source | Table, **options: Unpack[Options]) -> Table:
+    def table(
+        self, path: Source | Table, *, sorted_by: Order = (), index_dir: Path | None = None, **options: Unpack[Options]
+    ) -> Table:
         """A table with no name: a file, a folder, a glob, a list of files, or anything with `__arrow_c_stream__`.
 
         `sorted_by` declares its order, and `index_dir` holds its indexes and copies. docs/python.md has the rest.
         """
         if isinstance(path, Table):
-            if options:
+            if sorted_by or index_dir or options:
                 raise make("InvalidArgument", "a table has its options already")
             return Table(self, path._definition)
-        return Table(self, define(path, options))
+        return Table(self, define(path, sorted_by, index_dir, options))
 
     def stats(self) -> dict[str, Any]:
         """What has been read, cached and skipped so far, and which I/O path is in use."""
