@@ -108,6 +108,7 @@ def test_a_query_that_multiplies_its_rows_answers_or_is_refused_within_the_formu
             # On a busy machine a query may grow for some time between two looks at it.
             assert peak_bytes < 1.5 * (64 + 128 + 64 + 8 * os.cpu_count()) * MIB, sql
     assert server.status("VmHWM") << 10 < program_bytes + 1024 * MIB
+    server = start("serve", t, "--query-memory", "128MiB")
     assert server.values("SELECT max(r) FROM (SELECT g * 1.0 / max(g) OVER () r FROM t)") == [1]
     assert server.values("SELECT length(repeat('x', 10000000)) + cardinality(range(1000000))") == [11_000_000]
     assert "too long" in server.refusal("SELECT levenshtein(repeat('a', 1000000), repeat('b', 1000000))")
