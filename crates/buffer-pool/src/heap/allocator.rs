@@ -8,7 +8,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use super::{CURRENT, IS_TIGHT, Tag, count, overflow, slot_of};
 
 /// Smaller blocks are always given. The query sees at its next checkpoint whether they have passed its limit.
-const CHECKED_BYTES_MIN: usize = 16 << 20;
+/// Arrow builds a column of string views in blocks of 2 MiB, with no checkpoint between them.
+const CHECKED_BYTES_MIN: usize = 1 << 20;
 /// Large blocks are often a power of two in size. Room for a tag would take them to the next size class, a quarter larger.
 const LARGE_SHIFT: u32 = 16;
 const LARGE_BYTES_MIN: usize = 1 << LARGE_SHIFT;

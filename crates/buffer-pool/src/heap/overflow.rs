@@ -8,18 +8,21 @@ use std::alloc::Layout;
 use std::ffi::CString;
 use std::os::unix::ffi::OsStringExt;
 use std::ptr;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 /// Filling a larger file would keep the disk busy for too long.
 const FILE_BYTES_MAX: usize = 8 << 30;
 /// If there can be no file, a block of up to this size comes from the heap after all.
 const HEAP_BYTES_MAX: usize = 256 << 20;
-const BLOCKS_MAX: usize = 256;
+const BLOCKS_MAX: usize = 4096;
 const PAGE_BYTES_MIN: usize = 4096;
 
 static FOLDER: OnceLock<CString> = OnceLock::new();
 /// The address and the length of each block, or zeros.
 static BLOCKS: Mutex<[(usize, usize); BLOCKS_MAX]> = Mutex::new([(0, 0); BLOCKS_MAX]);
+/// How many of those there are. Freeing an ordinary block takes no lock while there is none.
+static BLOCK_COUNT: AtomicUsize = AtomicUsize::new(0);
 
 fn blocks() -> MutexGuard<'static, [(usize, usize); BLOCKS_MAX]> {
     BLOCKS.lock().unwrap_or_else(PoisonError::into_inner)
@@ -47,7 +50,7 @@ pub(super) fn map(layout: Layout) -> Option<*mut u8> {
 }
 
 pub(super) fn is_mapped(block: *mut u8) -> bool {
-    FOLDER.get().is_some() && blocks().iter().any(|place| place.0 == block.addr())
+    BLOCK_COUNT.load(Relaxed) > 0 && blocks().iter().any(|place| place.0 == block.addr())
 }
 
 fn map_file(bytes: usize) -> Option<*mut u8> {
@@ -70,6 +73,7 @@ fn map_file(bytes: usize) -> Option<*mut u8> {
             return None;
         }
         *place = (block.expose_provenance(), bytes);
+        BLOCK_COUNT.fetch_add(1, Relaxed);
         Some(block.cast())
     }
 }
@@ -82,6 +86,7 @@ pub(super) unsafe fn unmap(block: *mut u8, bytes: usize) {
     if let Some(place) = blocks().iter_mut().find(|place| place.0 == block.addr()) {
         *place = (0, 0);
     }
+    BLOCK_COUNT.fetch_sub(1, Relaxed);
     // SAFETY: the caller gives the mapping up, and it has left the list.
     unsafe { libc::munmap(block.cast(), bytes) };
 }
