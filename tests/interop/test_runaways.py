@@ -44,7 +44,7 @@ HOGS = [
     "SELECT max(levenshtein(repeat(s, 50), repeat(s || 'x', 50))) FROM t",
     "SELECT id FROM t WHERE id < 40000 ORDER BY levenshtein(repeat(s, 20), repeat(s || 'x', 20))",
     "SELECT count(*) FROM t WHERE s ~ ('(' || s || '|a){900}')",
-    "SELECT * FROM t WHERE levenshtein(repeat(s, 200), repeat(s || 'x', 200)) = 0",
+    "SELECT * FROM t WHERE levenshtein(repeat(s, 80), repeat(s || 'x', 80)) = 0",
     "SELECT max(m) FROM (SELECT median(k) OVER (ORDER BY id) m FROM t)",
     "WITH RECURSIVE r(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM r) SELECT max(n) FROM r",
 ]
