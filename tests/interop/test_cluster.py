@@ -154,6 +154,26 @@ def test_a_query_whose_worker_is_killed_runs_again_on_the_rest(start, data):
     assert re.search("no worker answers.*: the connection failed: [^(]*", failure(*command, "SELECT sum(id) FROM t"))
 
 
+@pytest.mark.parametrize("sql", ["SELECT sum(n) AS s FROM v", "SELECT sum(n) AS s FROM v GROUP BY n < 0"])
+def test_a_tenants_query_runs_again_when_a_worker_dies_below_its_view(start, data, sql):
+    workers = [start("worker", "--root", data) for _ in range(3)]
+    view = "SELECT a.key, sum(a.id * b.key % 7) AS n FROM t a, t b WHERE b.id % 4000 = 1 GROUP BY a.key"
+    (data.parent / "token").write_text("a")
+    (config := data.parent / "server.toml").write_text(
+        f'[views.v]\nsql = "{view}"\n[tenants.a]\ntoken_file = "token"\ntables = ["v"]'
+    )
+    urls = ",".join(worker.url for worker in workers)
+    running = (
+        start("serve", "--table", f"t={data}", "--workers", urls, "--config", config)
+        .with_token("a")
+        .begin(sql, "--format", "csv")
+    )
+    eventually(lambda: all(worker.metric("read_bytes_total") > 100_000 for worker in workers))
+    workers[0].process.kill()
+    rows, error = running.communicate()
+    assert rows == output("sql", f"WITH v AS ({view}) {sql}", "--table", f"t={data}", "--format", "csv"), error
+
+
 def test_a_worker_that_was_frozen_is_asked_again_when_there_is_no_other(start, data):
     worker = start("worker", "--root", data)
     server = start("serve", "--table", f"t={data}", "--workers", worker.url)

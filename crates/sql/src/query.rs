@@ -26,7 +26,7 @@ use crate::batch_size::{BatchSize, SizeFilterBatches};
 use crate::early_states::with_early_states;
 use crate::formats::{OtherSource, OtherTable};
 use crate::running::{Begun, Demand, Execution, Host, QueryStream, Tracked};
-use crate::source::{Distributed, RingscanSource, after_travel};
+use crate::source::{Distributed, RingscanSource, after_travel, lost_worker};
 use crate::system::SystemTable;
 use crate::table::{QueryListing, RingscanTable};
 use crate::tenant::Caller;
@@ -157,11 +157,12 @@ impl Prepared {
 
     /// What a user is told of an error. The engine's errors name files and values, which may be behind a view.
     fn explainer(&self) -> impl Fn(DataFusionError) -> DataFusionError + Send + Clone + use<> {
-        let (distributed, has_barrier) =
-            (self.state.config().get_extension::<Distributed>(), has_barrier(&self.logical));
+        let is_distributed = self.state.config().get_extension::<Distributed>().is_some();
+        let has_barrier = has_barrier(&self.logical);
         move |mut error| {
-            if let Some(distributed) = &distributed {
-                error = (distributed.explain)(after_travel(error));
+            if is_distributed {
+                error = after_travel(error);
+                error = lost_worker(&error).map_or(error, Into::into);
             }
             if has_barrier && crate::engine_error(&error).is_some() { conceal(error) } else { with_remedy(error) }
         }

@@ -13,7 +13,6 @@ use async_trait::async_trait;
 use datafusion::catalog::Session;
 use datafusion::common::plan_err;
 use datafusion::config::ConfigOptions;
-use datafusion::error::DataFusionError;
 use datafusion::execution::context::QueryPlanner;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::ExecutionPlan;
@@ -91,7 +90,6 @@ impl Cluster {
         let session = session.with_config(|config| {
             let partitions = config.target_partitions().max(2);
             config.with_target_partitions(partitions).with_extension(Arc::new(Distributed {
-                explain,
                 adapt: large_lists::as_lists,
                 send_batch_rows,
                 is_remote: |node| node.is_network_boundary() || node.is::<DistributedLeafExec>(),
@@ -128,19 +126,6 @@ fn send_batch_rows(options: &mut ConfigOptions, rows: usize) {
     }
 }
 
-/// A status that has passed through another worker is only text by now.
-fn explain(error: DataFusionError) -> DataFusionError {
-    let text = error.to_string();
-    let message = match text.split_once("code: '").and_then(|(_, status)| status.split('"').nth(1)) {
-        Some(cause) => format!("a worker stopped answering during the query ({cause})"),
-        None if text.contains("timed-out while waiting for the plan") => {
-            "a worker has forgotten a stage of the query, which did not start within ten minutes".into()
-        }
-        None => return error,
-    };
-    DataFusionError::External(Box::new(WorkerLost(message)))
-}
-
 #[async_trait]
 impl QueryPlanner for Members {
     async fn create_physical_plan(
@@ -163,7 +148,7 @@ impl QueryPlanner for Members {
         if let Some(Err(cause)) = answers.first().filter(|_| alive.is_empty()) {
             self.channels.end_pauses();
             let message = format!("no worker answers; {} says: {cause}", self.workers[0]);
-            return Err(DataFusionError::External(Box::new(WorkerLost(message))));
+            return Err(WorkerLost(message).into());
         }
         // A plan with one task would not leave this process.
         *self.alive.lock() = if alive.len() == 1 { [&alive[..], &alive].concat() } else { alive };

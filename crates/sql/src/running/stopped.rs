@@ -59,3 +59,9 @@ impl fmt::Display for WorkerLost {
 }
 
 impl std::error::Error for WorkerLost {}
+
+impl From<WorkerLost> for DataFusionError {
+    fn from(lost: WorkerLost) -> Self {
+        Self::External(Box::new(lost))
+    }
+}

@@ -1,12 +1,14 @@
-//! The engine's errors on their way from a worker. Only their text arrives, so their kind is written into it.
+//! Errors on their way from a worker. Only their text arrives, so the kind of the engine's is written into it.
 
 use datafusion::common::exec_datafusion_err;
 use datafusion::error::DataFusionError;
 use ringscan::ErrorKind::{self, *};
 
-use crate::{Stopped, engine_error, external};
+use crate::{Stopped, WorkerLost, engine_error, external};
 
 const MARK: &str = "[Ringscan error: ";
+/// What is said of a lost worker, before any cause.
+pub(crate) const NO_ANSWER: &str = "a worker stopped answering during the query";
 const KINDS: [ErrorKind; 11] =
     [NotFound, Io, Unsupported, Damaged, Limit, Changed, Schema, Unsorted, InvalidArgument, Memory, Deadline];
 
@@ -25,4 +27,18 @@ pub(crate) fn after_travel(error: DataFusionError) -> DataFusionError {
         return external(ringscan::Error::restated(kind, message));
     }
     if text.ends_with(&Stopped::OutOfMemory.to_string()) { Stopped::OutOfMemory.into() } else { error }
+}
+
+/// Whether an error on a cluster tells of a lost worker. A gRPC status that has passed through another worker is only text.
+pub(crate) fn lost_worker(error: &DataFusionError) -> Option<WorkerLost> {
+    let text = error.to_string();
+    let message = match text.split_once("code: '").and_then(|(_, status)| status.split('"').nth(1)) {
+        Some(cause) => format!("{NO_ANSWER} ({cause})"),
+        None if text.ends_with(NO_ANSWER) => NO_ANSWER.into(),
+        None if text.contains("timed-out while waiting for the plan") => {
+            "a worker has forgotten a stage of the query, which did not start within ten minutes".into()
+        }
+        None => return None,
+    };
+    Some(WorkerLost(message))
 }

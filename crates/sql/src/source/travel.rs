@@ -8,7 +8,7 @@ use arrow::datatypes::SchemaRef;
 use datafusion::common::exec_datafusion_err;
 use datafusion::config::ConfigOptions;
 use datafusion::datasource::source::DataSourceExec;
-use datafusion::error::{DataFusionError, Result};
+use datafusion::error::Result;
 use datafusion::physical_expr::projection::ProjectionExprs;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::prelude::SessionConfig;
@@ -24,8 +24,6 @@ use crate::scan_filter::Filter;
 /// An extension of the config of a session whose plans run on workers.
 #[derive(Debug)]
 pub struct Distributed {
-    /// Rewords the errors of running queries.
-    pub explain: fn(DataFusionError) -> DataFusionError,
     /// Gives a table, by its name, the types that can travel.
     pub adapt: fn(&str, Provider) -> Result<Provider>,
     /// Has a query's workers make batches of at most this many rows.

@@ -19,9 +19,9 @@ use futures::StreamExt;
 
 use super::conceal;
 use super::unused_values::without_unused_values;
-use crate::running::Tracked;
+use crate::running::{Tracked, WorkerLost};
 use crate::scan_filter::is_dynamic;
-use crate::source::{after_travel, for_travel};
+use crate::source::{Distributed, NO_ANSWER, after_travel, for_travel, lost_worker};
 
 type Plan = Arc<dyn ExecutionPlan>;
 
@@ -140,8 +140,15 @@ impl ExecutionPlan for ViewExec {
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         // On a worker there is no session, and errors have to travel.
         let is_on_worker = context.session_config().get_extension::<Tracked>().is_none();
+        let is_on_cluster = is_on_worker || context.session_config().get_extension::<Distributed>().is_some();
         let conceal = move |error| {
-            if is_on_worker { for_travel(conceal(after_travel(error))) } else { conceal(after_travel(error)) }
+            let error = after_travel(error);
+            // The cause is left out, since a hidden row could have supplied its text.
+            if is_on_cluster && let Some(lost) = lost_worker(&error) {
+                tracing::warn!(target: "ringscan::cluster", "a view could not be read: {lost}");
+                return WorkerLost(NO_ANSWER.into()).into();
+            }
+            if is_on_worker { for_travel(conceal(error)) } else { conceal(error) }
         };
         let batches = self.input.execute(partition, context).map_err(conceal)?;
         let batches = batches.map(move |batch| batch.and_then(without_unused_values).map_err(conceal));
