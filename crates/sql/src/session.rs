@@ -343,8 +343,8 @@ impl Session {
         Ok(Prepared { text, ..self.plan_with(statement, false, Some(values)).await? })
     }
 
-    /// Like [`prepare`](Self::prepare), for a query that has [begun](Self::begin). One that `is_described` must not be run, since it may have
-    /// only the recent schemas of tables in object storage.
+    /// Like [`prepare`](Self::prepare), for a query that has [begun](Self::begin). One that `is_described` must not be run,
+    /// since it may have only the recent schemas of tables in object storage.
     #[doc(hidden)]
     pub async fn plan(&self, statement: Statement, is_described: bool) -> Result<Prepared> {
         self.plan_with(statement, is_described, None).await

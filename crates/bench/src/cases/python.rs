@@ -53,7 +53,7 @@ fn import(bench: &mut Bench<'_>, python: &Path, events: &Input) -> Result<()> {
     if folder.exists() {
         fs::remove_dir_all(&folder)?;
     }
-    let of = |names| contenders(python, names, folder.display().to_string(), &parquet);
+    let of = |names: &[&str]| contenders(python, names, folder.display().to_string(), &parquet);
     if bench.wants("import") {
         let names = ["ringscan import", "pyarrow's write_dataset", "pyarrow's write_dataset, synced"];
         let series = bench.compare("The suite's events from Parquet to Arrow", &of(&names))?;
@@ -62,7 +62,7 @@ fn import(bench: &mut Bench<'_>, python: &Path, events: &Input) -> Result<()> {
         bench.report.headline("Peak MiB", series[0].spread("peak MiB").1, AtMost(IMPORT_MIB_MAX));
     }
     if bench.wants("sorted-import") {
-        let sorting = contenders(python, &["ringscan import, sorted"], folder.display().to_string(), &parquet);
+        let sorting = of(&["ringscan import, sorted"]);
         let series = bench.compare("The suite's events from Parquet, by tenant and time", &sorting)?;
         bench.report.headline("Peak MiB", series[0].spread("peak MiB").1, AtMost(IMPORT_MIB_MAX));
     }

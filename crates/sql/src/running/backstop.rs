@@ -85,7 +85,7 @@ impl Backstop {
 
 fn keep_within(queries: &[&Tracked], memory_bytes: usize, cores: usize) {
     let usage = Usage::of(queries, cores);
-    if usage.bytes > heap_bytes_max(memory_bytes, cores, 0).saturating_add(usage.allowed_bytes) {
+    if usage.bytes > memory_bytes.saturating_add(SPARE_BYTES + usage.allowed_bytes) {
         usage.evict_worst(memory_bytes);
     }
 }
