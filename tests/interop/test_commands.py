@@ -32,6 +32,12 @@ def test_a_script_runs_however_it_was_saved(tmp_path, encoding, line_end):
     assert output(*common, "-f", tmp_path / "q.sql") == output(*common, input=script) == expected
 
 
+@pytest.mark.parametrize("end", [";", "; ", "; -- a;b", "; /* a */", "; /* a\n b */", "\n;"])
+def test_a_statement_ends_at_its_semicolon_whatever_follows(end):
+    script = f"SELECT * FROM (VALUES\n('a;b'),\n('c;--/'),\n('d;\n')) t(x){end}\n.mode json\nSELECT 1 AS y"
+    assert output("sql", "--format", "csv", input=script.encode()) == b'x\na;b\nc;--/\n"d;\n"\n{"y":1}\n'
+
+
 def test_a_script_stops_at_its_first_error_and_names_the_line():
     result = run("sql", "--format", "csv", input=b"SELECT 1 AS a;\n\nSELECT FROM WHERE (;\nSELECT 2;")
     assert (result.returncode, result.stdout) == (1, b"a\n1\n") and b"Line: 3" in result.stderr

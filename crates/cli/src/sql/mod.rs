@@ -185,8 +185,4 @@ impl Console<'_> {
         }
         Ok(())
     }
-
-    fn execute_all(&mut self, script: &str) -> Result<()> {
-        parse(self.arguments, script)?.into_iter().try_for_each(|statement| self.execute(statement, false))
-    }
 }

@@ -13,7 +13,7 @@ use ringscan_sql::datafusion::error::DataFusionError;
 use ringscan_sql::datafusion::sql::sqlparser::dialect::GenericDialect;
 use ringscan_sql::datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
 
-use super::Console;
+use super::{Console, parse};
 
 /// The script and the line at which a statement ends.
 #[derive(Debug)]
@@ -65,7 +65,7 @@ impl Unfinished {
             return console.command(line);
         }
         self.0.extend([line, "\n"]);
-        if line.contains([';', '/']) && self.last_token() == Some(Some(Token::SemiColon)) {
+        if may_end_statement(line) && self.last_token() == Some(Some(Token::SemiColon)) {
             self.flush(console, lines_before + 1)?;
         }
         Ok(ControlFlow::Continue(()))
@@ -73,8 +73,20 @@ impl Unfinished {
 
     fn flush(&mut self, console: &mut Console<'_>, lines: usize) -> Result<()> {
         let script = std::mem::take(&mut self.0);
-        console.execute_all(&("\n".repeat(lines.saturating_sub(script.lines().count())) + &script))
+        // The parser counts lines from the start of its text, so its error comes from a text with the earlier lines left blank.
+        let at_its_line = || "\n".repeat(lines.saturating_sub(script.lines().count())) + &script;
+        let statements = parse(console.arguments, &script).or_else(|_| parse(console.arguments, &at_its_line()))?;
+        statements.into_iter().try_for_each(|statement| console.execute(statement, false))
     }
+}
+
+/// Spares most lines a look at all that came before them, as the rows of a long `INSERT` with `;` or `/` in their texts.
+fn may_end_statement(line: &str) -> bool {
+    let is_end = |(at, _): (usize, &str)| {
+        let rest = line[at + 1..].trim_start();
+        rest.is_empty() || rest.starts_with("--")
+    };
+    line.contains("*/") || line.match_indices(';').any(is_end)
 }
 
 pub(super) fn run_file(console: &mut Console<'_>, path: &Path) -> Result<ControlFlow<()>> {
