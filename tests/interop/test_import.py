@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -125,6 +126,77 @@ def test_a_source_that_has_moved_is_known_and_one_that_looks_like_it_is_not(tmp_
         output("import", folder, dest)
         shutil.rmtree(folder)
     assert totals(dest) == [(2, 3)]
+
+
+def test_a_source_that_moves_and_then_changes_is_not_added_twice(tmp_path, dest):
+    (folder := tmp_path / "in").mkdir()
+    (folder / "a.csv").write_text("n\n1\n")
+    output("import", folder, dest)
+    output("import", folder := folder.rename(tmp_path / "moved"), dest)
+    (folder / "a.csv").write_text("n\n1\n2\n")
+    assert "--replace" in failure("import", folder, dest)
+    output("import", folder, dest, "--replace")
+    assert totals(dest) == [(2, 3)]
+
+
+def test_imports_go_on_after_old_sources_and_their_folders_are_deleted(tmp_path, dest):
+    command = "import", tmp_path / "in", dest, "--partition-by", "day"
+    sources = [write(tmp_path / f"in/{day}.arrow", {"day": [day], "n": [day]}) for day in (1, 2)]
+    output(*command)
+    sources[0].unlink()
+    shutil.rmtree(dest / "day=01")
+    write(tmp_path / "in/3.arrow", {"day": [3], "n": [3]})
+    assert b"have been deleted" in run(*command).stderr and totals(dest) == [(2, 5)]
+    assert "give that source too" in failure(*command, "--replace")
+    shutil.rmtree(dest / "day=02")
+    output(*command)
+    assert totals(dest) == [(2, 5)]
+
+
+def test_the_cast_that_a_new_source_needs_leaves_the_earlier_ones_alone(tmp_path, dest):
+    (folder := tmp_path / "in").mkdir()
+    (folder / "a.csv").write_text("n\n1.5\n")
+    output("import", folder, dest)
+    (folder / "b.csv").write_text("n\n2\n")
+    assert "--cast 'n=Float64'" in failure("import", folder, dest)
+    assert b"files imported: 1;" in output("import", folder, dest, "--cast", "n=Float64")
+    assert b"files imported: 0;" in output("import", folder, dest)
+    assert "--replace" in failure("import", folder, dest, "--cast", "n=Float32")
+    assert totals(dest) == [(2, 3.5)]
+
+
+def test_sources_of_several_formats_keep_every_value(tmp_path, dest):
+    arrow = write(tmp_path / "a.arrow", {"n": [2**53 + 1], "small": pa.array([1], pa.int8()), "s": ["a"]})
+    pq.write_table(pa.table({"n": [0.5], "small": [1000]}), parquet := tmp_path / "b.parquet")
+    (csv := tmp_path / "c.csv").write_text("s,small\nc,3\n")
+    assert '"n" is Int64 in one source and Float64 in another' in failure("import", arrow, parquet, csv, dest)
+    output("import", arrow, parquet, csv, dest, "--cast", "n=Utf8")
+    assert rows_of("cat", dest) == [(str(2**53 + 1), 1, "a"), ("0.5", 1000, None), (None, 3, "c")]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "is_partitioned", "fits"),
+    [
+        ([1], ["A7", "1"], True, False),
+        (["abc"], [1], False, False),
+        ([1000], pa.array([1], pa.int8()), False, False),
+        ([1000], pa.array([1], pa.int8()), True, True),
+        (pa.array([None], pa.int64()), [1], True, True),
+        (["abc"], ["007"], True, True),
+    ],
+)
+def test_a_later_import_does_not_change_what_folders_give(tmp_path, dest, first, second, is_partitioned, fits):
+    old, new = (write(tmp_path / f"{n}.arrow", {"k": k, "n": [n] * len(k)}) for n, k in enumerate([first, second]))
+    output("import", old, dest, "--partition-by", "k")
+    result = run("import", new, dest, *["--partition-by", "k"] * is_partitioned)
+    assert result.returncode == 0 if fits else b"--cast" in result.stderr
+    expected = [value for source in [old, new][: 1 + fits] for value in full_read(source)["k"].to_pylist()]
+    assert rows_of("sql", f"SELECT k FROM '{dest}' ORDER BY n") == [(value,) for value in expected]
+
+
+def test_polars_opens_an_imported_table(source, dest):
+    output("import", source, dest, "--partition-by", "hour", "--pack")
+    assert pl.scan_ipc(dest / "**/*.arrow").select(pl.len(), pl.sum("n")).collect().rows() == TOTALS
 
 
 def test_pandas_opens_imported_categories(tmp_path, dest):

@@ -1,19 +1,23 @@
 //! `ringscan import`: files of any format into a table's folder, each row exactly once.
 
+mod plan;
 mod rows;
 mod sources;
+mod types;
 
+use std::collections::HashSet;
 use std::io::{self, Write};
 use std::path::Path;
 
-use anyhow::{Result, bail, ensure};
-use arrow::datatypes::Schema;
-use ringscan::internal::{Size, as_url, local_path, widen};
+use anyhow::{Result, ensure};
+use ringscan::internal::{Size, as_url, local_path};
 use ringscan::{Engine, MemoryGrowth, PackOptions};
 use ringscan_sql::FileFormat;
 use ringscan_writer::{Entry, Journal, Staging};
 
-use self::sources::{Plan, Source};
+use self::plan::{Plan, Settings};
+use self::sources::Source;
+use self::types::{Existing, cast_flag};
 use crate::arguments::ImportArguments;
 use crate::progress::{self, Progress};
 use crate::runner::Runner;
@@ -59,17 +63,24 @@ fn check_dest(dest: &Path) -> Result<()> {
 async fn import(arguments: &ImportArguments, engine: &Engine, dest: &Path) -> Result<String> {
     let sources = sources::find(arguments, engine, dest).await?;
     arguments.reading.check(&Vec::from_iter(sources.iter().map(|source| source.schema.clone())))?;
-    let settings = settings(arguments);
+    plan::follow_moves(&sources, &mut Journal::open(dest)?)?;
+    // A table that cannot be read may yet be mended by --replace.
+    let existing = Existing::read(engine, dest, &HashSet::new()).await;
+    let idle_casts = existing.as_ref().map(Existing::casts).unwrap_or_default();
+    let settings = Settings { flags: flags(arguments), idle_casts };
     let plan = |journal: &Journal| Plan::new(&sources, journal, &settings, arguments.replace);
     let wanted = plan(&Journal::open(dest)?)?;
-    let known = Source::count_files(&sources) - wanted.inputs.len();
+    wanted.warnings.iter().for_each(|warning| log::say(&format!("warning: {warning}")));
+    let known = Source::inputs(&sources).count() - wanted.inputs.len();
     if wanted.inputs.is_empty() {
         return Ok(format!("files imported: 0; imported before: {known}"));
     }
 
     let staging = Staging::in_table(dest)?;
-    let query = rows::Query::new(arguments, engine, &wanted.sources(&sources), &staging).await?;
-    check_types(&query.schema(), engine, dest, &wanted).await?;
+    let query = rows::Query::new(arguments, engine, &types::alike(wanted.sources(&sources)).await?, &staging).await?;
+    let staying =
+        if wanted.replaces.is_empty() { existing } else { Existing::read(engine, dest, &wanted.replaced_files).await };
+    staying?.check(&query.schema(), query.partition_by())?;
     let written = query.write(&staging).await?;
     let bytes = written.files.iter().filter_map(|file| file.path.metadata().ok()).map(|file| file.len()).sum();
 
@@ -79,7 +90,7 @@ async fn import(arguments: &ImportArguments, engine: &Engine, dest: &Path) -> Re
         "another import has written these sources to {} meanwhile; run this one again",
         dest.display()
     );
-    let mut entry = Entry::new(wanted.inputs.clone(), settings.clone());
+    let mut entry = Entry::new(wanted.inputs.clone(), settings.flags.clone());
     entry.rows = written.rows;
     staging.publish(&mut journal, entry, &written.files, wanted.replaces.clone())?;
     written.warning.iter().for_each(|warning| log::say(&format!("warning: {warning}")));
@@ -90,34 +101,12 @@ async fn import(arguments: &ImportArguments, engine: &Engine, dest: &Path) -> Re
 }
 
 /// The flags that decide what an import's files have in them.
-fn settings(arguments: &ImportArguments) -> String {
+fn flags(arguments: &ImportArguments) -> String {
     let partitions = arguments.partition_keys().map(|key| match &key.value {
         Some(value) => format!("--partition-by {value} AS {}", key.name),
         None => format!("--partition-by {}", key.name),
     });
     let order = arguments.sort_keys().map(|key| format!("--sort-by {key}"));
-    let casts = arguments.reading.casts.iter().map(|(name, to)| format!("--cast {name}={to}"));
+    let casts = arguments.reading.casts.iter().map(|(name, to)| cast_flag(name, to));
     Vec::from_iter(partitions.chain(order).chain(casts).chain(arguments.formats.flags())).join(" ")
-}
-
-/// New files must not make a column of the table unreadable.
-async fn check_types(new: &Schema, engine: &Engine, dest: &Path, plan: &Plan) -> Result<()> {
-    let table = engine.table(dest).with_empty_allowed();
-    let mut staying = table.list_any_files().await?;
-    staying.retain(|(path, _)| path.extension().is_some_and(|it| it == "arrow") && !plan.replaced_files.contains(path));
-    // Folders are left out, since the types of their values follow from all of them together.
-    let stored = ringscan::Source::listed(staying.into_iter().map(|(path, _)| (path, Vec::new())).collect());
-    let there = table.of_source(stored).with_deferred_conflicts().snapshot().await?;
-    for old in there.schema().fields() {
-        if let Some((_, field)) = new.fields().find(old.name())
-            && widen(old.data_type(), field.data_type()).is_none()
-        {
-            let (name, old, new) = (old.name(), old.data_type(), field.data_type());
-            bail!(
-                "the column {name:?} is {old} in {} and {new} in the sources; give --cast '{name}={old}', or another folder",
-                dest.display()
-            );
-        }
-    }
-    Ok(())
 }

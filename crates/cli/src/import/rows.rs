@@ -104,6 +104,10 @@ impl Query {
         self.query.schema()
     }
 
+    pub(super) fn partition_by(&self) -> &[String] {
+        &self.layout.partition_by
+    }
+
     pub(super) async fn write(self, staging: &Staging) -> Result<Written> {
         let schema = self.schema();
         let streams = if self.is_sorted { vec![self.query.run().await?] } else { self.query.into_partitions()? };

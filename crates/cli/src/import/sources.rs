@@ -1,16 +1,16 @@
-//! The files that an import is given, and which of them the table has not had yet.
+//! The files that an import is given.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::fs;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use arrow::datatypes::SchemaRef;
 use ringscan::internal::local_path;
 use ringscan::{Engine, Table};
 use ringscan_sql::{Described, describe};
-use ringscan_writer::{Entry, Input, Journal};
+use ringscan_writer::Input;
 
 use crate::arguments::ImportArguments;
 use crate::pipes;
@@ -26,8 +26,15 @@ pub(super) struct Source {
 }
 
 impl Source {
-    pub(super) fn count_files(all: &[Self]) -> usize {
-        all.iter().map(|source| source.files.len()).sum()
+    pub(super) fn inputs(all: &[Self]) -> impl Iterator<Item = &Input> {
+        all.iter().flat_map(|source| &source.files).map(|(_, input)| input)
+    }
+
+    /// A table of those of its files that have one of these names, if it has any.
+    pub(super) fn table_of(&self, names: &HashSet<&String>) -> Option<Table> {
+        let files = self.files.iter().filter(|(_, input)| names.contains(&input.name));
+        let files: Vec<_> = files.map(|(listed, _)| listed.clone()).collect();
+        (!files.is_empty()).then(|| self.table.of_source(ringscan::Source::listed(files)))
     }
 }
 
@@ -117,77 +124,4 @@ fn hash_of_ends(path: &Path, len: u64) -> Result<u64> {
     file.read_exact_at(head, 0)?;
     file.read_exact_at(tail, len - end_bytes)?;
     Ok(twox_hash::XxHash3_64::oneshot(&ends))
-}
-
-/// What one import has to do.
-#[derive(Default, PartialEq)]
-pub(super) struct Plan {
-    /// The files to read.
-    pub(super) inputs: Vec<Input>,
-    /// The numbers of the earlier imports that this one takes the place of.
-    pub(super) replaces: Vec<u64>,
-    pub(super) replaced_files: HashSet<PathBuf>,
-}
-
-impl Plan {
-    pub(super) fn new(sources: &[Source], journal: &Journal, settings: &str, may_replace: bool) -> Result<Self> {
-        let given: Vec<_> = sources.iter().flat_map(|source| &source.files).map(|(_, input)| input).collect();
-        let by_name: HashMap<_, _> = given.iter().map(|&input| (&input.name, input)).collect();
-        let by_look: HashMap<_, _> = given.iter().map(|&input| (look_of(input), input)).collect();
-        let now = |old: &Input| {
-            let is_gone = || old.name.starts_with('/') && !Path::new(&old.name).exists();
-            by_name.get(&old.name).or_else(|| by_look.get(&look_of(old)).filter(|_| is_gone())).copied()
-        };
-
-        let (mut this, mut done) = (Self::default(), HashSet::new());
-        for entry in &journal.entries {
-            let shared: Vec<_> = entry.inputs.iter().filter_map(|old| Some((old, now(old)?))).collect();
-            let Some((_, first)) = shared.first() else { continue };
-            let changed = shared.iter().find(|(old, new)| old.version != new.version);
-            let difference = match changed {
-                Some((_, new)) => Some(format!("{} has changed since it was imported", new.name)),
-                None => (entry.settings != settings)
-                    .then(|| format!("{} was imported with {}", first.name, flags_of(entry))),
-            };
-            match difference {
-                Some(difference) if !may_replace => {
-                    bail!("{difference}; give --replace to replace its rows, or give the file another name to add them")
-                }
-                None if !may_replace && journal.is_whole(entry) => done.extend(shared.iter().map(|(_, new)| &new.name)),
-                _ => {
-                    if let Some(missing) = entry.inputs.iter().find(|old| now(old).is_none()) {
-                        let (name, other) = (&first.name, &missing.name);
-                        bail!(
-                            "the rows of {name} have to be written again, and share their files with those of {other}; give that source too"
-                        );
-                    }
-                    this.replaces.push(entry.number);
-                    this.replaced_files.extend(journal.paths_of(entry));
-                }
-            }
-        }
-        this.inputs = given.into_iter().filter(|input| !done.contains(&input.name)).cloned().collect();
-        Ok(this)
-    }
-
-    /// Tables of the files to read.
-    pub(super) fn sources(&self, all: &[Source]) -> Vec<Table> {
-        let names: HashSet<_> = self.inputs.iter().map(|input| &input.name).collect();
-        let table = |source: &Source| {
-            let files = source.files.iter().filter(|(_, input)| names.contains(&input.name));
-            let files: Vec<_> = files.map(|(listed, _)| listed.clone()).collect();
-            (!files.is_empty()).then(|| source.table.of_source(ringscan::Source::listed(files)))
-        };
-        all.iter().filter_map(table).collect()
-    }
-}
-
-/// What a file keeps when its table is moved: its name, its Hive folders, and its version.
-fn look_of(input: &Input) -> (Vec<String>, String) {
-    let parts = input.name.rsplit('/').enumerate().take_while(|(at, part)| *at == 0 || part.contains('='));
-    (parts.map(|(_, part)| part.to_owned()).collect(), input.version.clone())
-}
-
-fn flags_of(entry: &Entry) -> &str {
-    if entry.settings.is_empty() { "no flags" } else { &entry.settings }
 }

@@ -1,6 +1,6 @@
 //! What has been written to a table's folder. docs/formats.md has the format.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Component, Path, PathBuf};
@@ -106,6 +106,22 @@ impl Journal {
     /// An entry's files, below the path that the table was opened by.
     pub fn paths_of(&self, entry: &Entry) -> impl Iterator<Item = PathBuf> {
         entry.files.iter().map(|file| self.table.join(file))
+    }
+
+    /// Gives inputs other names. `new_names` is by the old ones.
+    pub fn rename_inputs(&mut self, new_names: &HashMap<String, String>) -> Result<()> {
+        for at in 0..self.entries.len() {
+            let mut is_changed = false;
+            for input in &mut self.entries[at].inputs {
+                if let Some(name) = new_names.get(&input.name) {
+                    (input.name, is_changed) = (name.clone(), true);
+                }
+            }
+            if is_changed {
+                self.save(&self.entries[at]).with_context(|| format!("cannot write {}", self.table.display()))?;
+            }
+        }
+        Ok(())
     }
 
     pub(super) fn next_number(&self) -> u64 {
