@@ -75,6 +75,7 @@ def test_polars_gets_its_own_answers(both):
         ]
         shape = rng.choice(shapes)
         assert shape(lazy).select("n").collect()["n"].to_list() == shape(frame)["n"].to_list(), test
+    assert lazy.filter(pl.col("n").is_in(pl.lit(None, pl.List(pl.Int64)))).collect().height == 0
     assert lazy.select(pl.len()).collect().item() == ROWS
 
 

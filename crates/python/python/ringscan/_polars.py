@@ -76,7 +76,7 @@ def _function_hint(column: str, function: Any, arguments: list[Any], hints: Hint
             return all_of([hints.compare(column, ">=", _constant(low)), hints.compare(column, "<=", _constant(high))])
         case {"IsIn": _}, [values]:
             series = _evaluate(values)
-            if series is not None and isinstance(series.dtype, polars.List) and series.len() == 1:
+            if series is not None and isinstance(series.dtype, polars.List) and series.len() == series.count() == 1:
                 return hints.is_in(column, _constants(series[0]))
     return None
 
