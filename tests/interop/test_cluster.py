@@ -163,15 +163,19 @@ def test_a_tenants_query_runs_again_when_a_worker_dies_below_its_view(start, dat
         f'[views.v]\nsql = "{view}"\n[tenants.a]\ntoken_file = "token"\ntables = ["v"]'
     )
     urls = ",".join(worker.url for worker in workers)
-    running = (
-        start("serve", "--table", f"t={data}", "--workers", urls, "--config", config)
-        .with_token("a")
-        .begin(sql, "--format", "csv")
-    )
+    server = start("serve", "--table", f"t={data}", "--workers", urls, "--config", config)
+    running = server.with_token("a").begin(sql, "--format", "csv")
     eventually(lambda: all(worker.metric("read_bytes_total") > 100_000 for worker in workers))
     workers[0].process.kill()
     rows, error = running.communicate()
     assert rows == output("sql", f"WITH v AS ({view}) {sql}", "--table", f"t={data}", "--format", "csv"), error
+    assert server.said("being run again")
+
+
+def test_a_value_that_reads_like_a_lost_worker_is_only_a_bad_value(start, tmp_path):
+    write(tmp_path / "t.arrow", {"s": ["""code: 'x', message: "y\""""]})
+    server = start("serve", "--table", f"t={tmp_path}", "--workers", start("worker", "--root", tmp_path).url)
+    assert "stopped answering" not in server.refusal("SELECT CAST(s AS INT) FROM t")
 
 
 def test_a_worker_that_was_frozen_is_asked_again_when_there_is_no_other(start, data):

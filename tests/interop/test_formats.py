@@ -107,6 +107,15 @@ def test_a_long_integer_is_not_rounded_to_a_float(tmp_path, kind, texts, cast, k
     assert (kept,) in rows_of("sql", f"SELECT n FROM '{tmp_path}'", "--cast", f"n={cast}")
 
 
+def test_a_column_of_two_types_fails_only_the_queries_that_use_it(start, tmp_path):
+    for id, rate in enumerate([800, "high", 1.5]):
+        pq.write_table(pa.table({"id": [id], "rate": [rate]}), tmp_path / f"{id}.parquet")
+    server = start("serve", "--table", f"t={tmp_path}")
+    assert server.said("queries that use this will fail") and server.values("SELECT sum(id) FROM t") == [3]
+    for sql in "SELECT * FROM t", "SELECT id FROM t WHERE rate IS NULL", "SELECT lower(rate) FROM t":
+        assert "0.parquet and Utf8 in" in server.refusal(sql), sql
+
+
 def test_a_quote_that_is_never_closed_is_an_error(tmp_path):
     (path := tmp_path / "p.csv").write_text('id,t\n1,"abc\n2,x\n3,y\n')
     assert "never closed" in failure("sql", f"SELECT count(*) FROM '{path}'")
@@ -124,6 +133,26 @@ def test_a_folder_has_all_its_json_and_none_of_its_spare_copies(tmp_path):
     for name in "today.json", "old.json.gz", "today.json.bak":
         write_names(tmp_path / name)
     assert rows_of("sql", f"SELECT count(*) FROM '{tmp_path}'", "--input-format", "json") == [(4,)]
+
+
+@pytest.mark.parametrize(
+    ("read", "unread"),
+    [("a.csv", "b.json"), ("a.parquet", "b.orc"), ("a.parquet", "b.arrow.gz"), ("a.arrow", "b.json.gz")],
+)
+def test_a_warning_names_the_data_that_a_folder_leaves_out(tmp_path, read, unread):
+    write(tmp_path / read, NAMES) if read == "a.arrow" else write_names(tmp_path / read)
+    for name in unread, "metadata.json", "README.md":
+        (tmp_path / name).write_text("{}")
+    result = run("sql", f"SELECT input_file_name() AS f FROM '{tmp_path}'", "--format", "csv")
+    assert result.stdout.decode().split() == ["f", str(tmp_path / read), str(tmp_path / read)]
+    assert unread.encode() in result.stderr and b"metadata" not in result.stderr and b"README" not in result.stderr
+
+
+def test_parquet_in_an_archive_is_told_from_parquet_that_is_named_for_its_codec(tmp_path):
+    pq.write_table(pa.table(NAMES), path := tmp_path / "a.parquet.gz", compression="gzip")
+    assert rows_of("sql", f"SELECT count(*) FROM '{path}'") == [(2,)]
+    path.write_bytes(gzip.compress(path.read_bytes()))
+    assert "unpack it first" in failure("sql", f"SELECT count(*) FROM '{path}'")
 
 
 @pytest.mark.parametrize("name", ["n.parquet", "n.csv.gz", "n.ndjson.gz"])

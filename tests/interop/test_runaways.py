@@ -1,5 +1,6 @@
 """No query and no client can take a server's threads, memory or places."""
 
+import gzip
 import os
 import re
 import resource
@@ -9,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from conftest import eventually, output, write
 
@@ -53,6 +55,32 @@ HOGS = [
 @pytest.mark.parametrize("sql", HOGS)
 def test_a_deadline_ends_any_query_and_frees_its_processor(start, t, sql):
     server = start("serve", t, "--query-timeout", "2s", "--max-queries", 1)
+    assert_is_ended_in_time(server, sql)
+
+
+def test_a_deadline_ends_a_window_that_a_cluster_runs_on_its_coordinator(start, tmp_path):
+    pq.write_table(pa.table({"id": np.arange(4 * ROWS), "k": np.arange(4 * ROWS) % 1000}), tmp_path / "t.parquet")
+    workers = "--workers", start("worker", "--root", tmp_path).url
+    server = start("serve", f"--table=t={tmp_path}", *workers, "--query-timeout", "2s")
+    frame = "ORDER BY id ROWS BETWEEN 500000 PRECEDING AND UNBOUNDED FOLLOWING"
+    assert_is_ended_in_time(server, f"SELECT max(m) FROM (SELECT median(k) OVER ({frame}) m FROM t)")
+
+
+def test_a_deadline_ends_the_search_for_a_files_columns(start, tmp_path):
+    (tmp_path / "a.jsonl").write_text('{"n": 1}')
+    server = start("serve", f"--table=t={tmp_path}", "--query-timeout", "2s")
+    (tmp_path / "b.jsonl.gz").write_bytes(gzip.compress(b'{"n": 1}\n' * 1_000_000) * 500)
+    assert_is_ended_in_time(server, "SELECT n FROM t LIMIT 1")
+
+
+def test_a_deadline_ends_a_costly_filter_on_folders(start, tmp_path):
+    for day in range(2000):
+        write(tmp_path / f"day=the day number {day}/0.arrow", {"n": [day]})
+    server = start("serve", f"--table=t={tmp_path}", "--query-timeout", "2s")
+    assert_is_ended_in_time(server, "SELECT n FROM t WHERE day ~ ('(' || day || '|\\w){150}')")
+
+
+def assert_is_ended_in_time(server, sql):
     client = server.begin(sql)
     eventually(lambda: server.metric("server_active_queries") == 1 or client.poll())
     assert server.values("SELECT 7") == [7] and server.get("/healthz") == "ok\n"
@@ -114,6 +142,18 @@ def test_a_query_that_multiplies_its_rows_answers_or_is_refused_within_the_formu
     assert "too long" in server.refusal("SELECT levenshtein(repeat('a', 1000000), repeat('b', 1000000))")
 
 
+def test_rows_from_parquet_count_for_their_own_query_on_threads_that_another_has_used(start, tmp_path):
+    pq.write_table(pa.table({"s": ["x" * 1000] * 30_000}), tmp_path / "t.parquet")
+    pq.write_table(pa.table({"n": [1]}), tmp_path / "small.parquet")
+    server = start("serve", *(f"--table={name}={tmp_path / name}.parquet" for name in ("t", "small")))
+    for _ in range(5):
+        assert server.values("SELECT count(*) FROM (SELECT n FROM small UNION ALL SELECT n FROM small)") == [2]
+        assert server.values("SELECT max(length(s) + n) FROM (SELECT s, count(*) OVER () n FROM t)") == [31_000]
+    peaks = server.values("SELECT peak_memory_bytes FROM system.queries WHERE text LIKE '%OVER%t)' AND result_rows = 1")
+    # The window holds the 30 MB that were read, and a copy of its own.
+    assert len(peaks) == 5 and min(peaks) > 60_000_000
+
+
 @pytest.mark.parametrize(
     "sql",
     [
@@ -130,8 +170,10 @@ def test_sorts_aggregates_and_joins_do_not_fail_because_others_run(start, t, sql
 
 
 def test_spills_have_a_limit_whose_error_names_the_flag(start, t):
-    server = start("serve", t, "--query-memory", "16MiB", "--spill-limit", "1MiB")
-    assert "--spill-limit" in server.refusal("SELECT s FROM t ORDER BY s")
+    limits = "--query-memory", "16MiB", "--spill-limit", "1MiB"
+    worker = start("worker", "--root", t.rpartition("=")[2], *limits)
+    for server in start("serve", t, *limits), start("serve", t, "--workers", worker.url):
+        assert "--spill-limit" in server.refusal("SELECT s FROM t ORDER BY s")
 
 
 def test_a_query_that_an_index_makes_small_does_not_wait_behind_a_long_one(start, large):

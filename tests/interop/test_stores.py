@@ -171,6 +171,13 @@ def test_a_clients_query_lists_its_table_once_and_workers_ask_for_no_object(stor
     assert server.values("SELECT sum(n) FROM t") == [20_000]
 
 
+def test_a_client_can_ask_for_each_rows_object(store, start):
+    store.objects["t/a.arrow"] = arrow_file([1])
+    server = start("serve", "--table", "t=s3://data/t/")
+    assert server.values("SELECT n FROM t") == [1]
+    assert server.values("SELECT input_file_name() FROM t WHERE n = ?", (1,)) == ["s3://data/t/a.arrow"]
+
+
 def test_a_worker_may_take_longer_to_open_its_objects_than_a_plan_may_take_to_arrive(store, start, tmp_path):
     store.objects["t/a.arrow"] = arrow_file([7])
     worker = start("worker", "--root", "s3://data/t", "--stage-dir", tmp_path / "worker")

@@ -7,8 +7,9 @@ from datetime import datetime
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
-from conftest import ENDLESS, command, eventually, failure, field, query_command, write
+from conftest import ENDLESS, command, eventually, failure, field, full_read, query_command, write
 from pyarrow import flight
 
 CONFIG = """
@@ -169,6 +170,31 @@ def test_a_views_own_errors_go_to_the_log_and_not_to_the_tenant(start, config):
     (config.parent / "events/secret-2.arrow").write_bytes(b"ARROW1")
     assert "the server's log has the cause" in acme.refusal("SELECT 1 FROM acme_events")
     eventually(lambda: len({line for line in server.said("a view could not be read") if "secret" in line}) >= 3)
+
+
+def test_a_worker_that_lacks_a_views_file_names_it_only_in_the_log(start, config):
+    (elsewhere := config.parent / "elsewhere").mkdir()
+    server = start("serve", "--config", config, "--workers", start("worker", "--root", elsewhere).url)
+    acme, _, ops = callers(server)
+    for sql in "SELECT id FROM {}", "SELECT text, count(*) FROM {} GROUP BY 1":
+        assert "secret" not in acme.refusal(sql.format("acme_events"))
+        assert ".arrow: this worker has no such file under its roots (--root)" in ops.refusal(sql.format("events"))
+    eventually(lambda: any("secret" in line for line in server.said("a view could not be read")))
+
+
+def test_a_view_of_parquet_gives_nothing_away(start, config):
+    for path in list(config.parent.glob("events/*.arrow")):
+        pq.write_table(full_read(path).select(["id", "tenant", "text", "word"]), path.with_suffix(".parquet"))
+        path.unlink()
+    config.write_text(CONFIG.replace('warm = ["ts", "tenant"]', ""))
+    acme, _, _ = callers(start("serve", "--config", config))
+    for column in "text", "word":
+        sql = f"SELECT count(*) FROM acme_events WHERE CAST({column} AS INT) >= 0"
+        assert acme.values(sql) == [(2 * ROWS + 2) // 3]
+    assert not has_secret(acme.ask("SELECT * FROM acme_events"))
+    assert "secret" not in acme.refusal("SELECT input_file_name() FROM acme_events")
+    (config.parent / "events/secret-2.parquet").write_bytes(b"PAR1")
+    assert "secret" not in acme.refusal("SELECT id FROM acme_events")
 
 
 def test_a_view_skips_rows_and_aggregates_in_its_scan_as_its_table_does(start, config):

@@ -71,6 +71,8 @@ pub mod internal {
     pub use crate::io::{LocalCopy, Object, Remote, as_url, list_objects, local_path};
     pub use crate::scan::Pushdown;
     pub use crate::size::{Size, parse_size};
-    pub use crate::table::{ColumnLayout, FileLayout, Layout, ObjectVersion, TableListing, conflict_of, folder_value};
+    pub use crate::table::{
+        ColumnLayout, FileLayout, Layout, ObjectVersion, TableListing, conflict_of, folder_value, with_conflict,
+    };
     pub use crate::types::{conform, distinct_names, widen};
 }

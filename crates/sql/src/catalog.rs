@@ -231,7 +231,7 @@ async fn open(table: Table) -> Result<(Arc<dyn TableProvider>, Option<QueryListi
         Ok((_, listing)) => listing.get().is_some_and(|listing| listing.schema().fields().is_empty()),
         Err(error) => crate::engine_error(error).is_some_and(formats::may_be_other),
     };
-    if may_be_other && let Some(other) = OtherTable::open(&table).await? {
+    if may_be_other && let Some(other) = OtherTable::open(&table.with_deferred_conflicts()).await? {
         return Ok((Arc::new(other), None));
     }
     as_arrow.map(|(provider, listing)| (provider as _, Some(listing)))

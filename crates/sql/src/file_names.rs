@@ -6,6 +6,7 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::catalog::TableProvider;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, plan_err};
+use datafusion::datasource::empty::EmptyTable;
 use datafusion::datasource::listing::ListingTable;
 use datafusion::datasource::{provider_as_source, source_as_provider};
 use datafusion::error::Result;
@@ -100,6 +101,8 @@ fn scan_with_column(scan: TableScan) -> Result<LogicalPlan> {
         match (table.downcast_ref::<RingscanTable>(), table.downcast_ref::<OtherTable>()) {
             (Some(arrow), _) => Arc::new(arrow.with_file_names()),
             (_, Some(other)) => Arc::new(other.with_file_names()),
+            // This stands for a table in object storage while a statement is only described.
+            _ if table.is::<EmptyTable>() => Arc::new(EmptyTable::new(with_column(&table.schema()))),
             _ => return refusal(),
         };
     let columns = scan.projection.map(|columns| [columns, vec![table.schema().fields().len()]].concat());

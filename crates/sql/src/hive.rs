@@ -8,6 +8,7 @@ use datafusion::logical_expr::Expr;
 use datafusion::logical_expr::expr_rewriter::unnormalize_col;
 
 use crate::adapt::adapt;
+use crate::guards;
 
 /// `values` has a row for each file. A filter that needs another column, or fails, rules nothing out.
 pub(crate) fn wanted_files(
@@ -23,7 +24,7 @@ pub(crate) fn wanted_files(
     let schema = DFSchema::try_from(values.schema()).ok()?;
     let passes = |filter: &Expr| {
         let filter = state.create_physical_expr(unnormalize_col(filter.clone()), &schema).ok()?;
-        let passes = filter.evaluate(&values).ok()?.into_array(values.num_rows()).ok()?;
+        let passes = guards::evaluate(&filter, &values).ok()?;
         Some(passes.as_boolean_opt()?.iter().map(|passes| passes == Some(true)).collect::<Vec<_>>())
     };
     let both = |one: Vec<bool>, other| one.into_iter().zip(other).map(|(one, other)| one && other).collect();

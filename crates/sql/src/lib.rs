@@ -78,7 +78,7 @@ pub use running::{Begun, WorkerLost};
 pub use running::{Overloaded, QueryHandle, QueryRecord, QueryState, QueryStream, Stopped};
 pub use session::{QueryOptions, Session};
 #[doc(hidden)]
-pub use source::{ComputedParts, Distributed, PlainParts, ScanNode, ScanParts};
+pub use source::{ComputedParts, Distributed, PlainParts, ScanNode, ScanParts, for_travel};
 #[doc(hidden)]
 pub use statement::query_to_kill;
 pub use table::RingscanTable;

@@ -9,6 +9,7 @@ use datafusion::sql::parser::Statement;
 use ringscan::internal::conflict_of;
 use ringscan_datafusion_fixes::logical_plan;
 
+use crate::formats::OtherTable;
 use crate::identifiers::Spellings;
 use crate::{RingscanTable, external, file_names};
 
@@ -43,7 +44,8 @@ async fn plan_again(state: &SessionState, statement: Statement, error: DataFusio
                 let is_named = |name: &str| statement.to_string().to_lowercase().contains(&name.to_lowercase());
                 let mut conflicts =
                     schema.fields().iter().filter_map(|field| conflict_of(field).filter(|_| is_named(field.name())));
-                if let Some(conflict) = conflicts.next().filter(|_| provider.is::<RingscanTable>()) {
+                let has_files = provider.is::<RingscanTable>() || provider.is::<OtherTable>();
+                if let Some(conflict) = conflicts.next().filter(|_| has_files) {
                     better_error = Some(external(conflict));
                 } else if schema.fields().is_empty() && matches!(error.find_root(), DataFusionError::SchemaError(..)) {
                     let message = format!("the table {table} has no Arrow files yet, so its columns are not known");

@@ -169,19 +169,19 @@ impl Prepared {
     }
 
     async fn physical_plan(&self) -> Result<Arc<dyn ExecutionPlan>> {
-        let is_distributed = self.state.config().get_extension::<Distributed>().is_some();
-        let logical = copy::made_atomic(self.logical.clone())?;
+        let has_workers = self.state.config().get_extension::<Distributed>().is_some();
         // An inquiry has to be answered even if no worker is up.
-        if is_distributed && (self.is_inquiry() || self.has_local_tables()) {
-            let local =
-                SessionStateBuilder::from(SessionState::clone(&self.state)).with_query_planner(Arc::new(Planner));
-            return ringscan_datafusion_fixes::physical_plan(&local.build(), &logical).await;
+        let is_distributed = has_workers && !self.is_inquiry() && !self.has_local_tables();
+        let mut state = Arc::clone(&self.state);
+        if has_workers && !is_distributed {
+            let local = SessionStateBuilder::from(SessionState::clone(&state)).with_query_planner(Arc::new(Planner));
+            state = Arc::new(local.build());
         }
+        let logical = copy::made_atomic(self.logical.clone())?;
         if Tracked::current().is_none() {
-            return ringscan_datafusion_fixes::physical_plan(&self.state, &logical).await;
+            return ringscan_datafusion_fixes::physical_plan(&state, &logical).await;
         }
-        let logical = guards::guard_windows(logical)?;
-        let plan = ringscan_datafusion_fixes::physical_plan(&self.state, &logical).await?;
+        let plan = ringscan_datafusion_fixes::physical_plan(&state, &guards::guard_windows(logical)?).await?;
         let memory_bytes = self.caller.memory_bytes_max();
         if memory_bytes < self.host.budget.bytes_max && !is_distributed {
             return SizeFilterBatches { memory_bytes }.optimize(plan, self.state.config_options());

@@ -60,6 +60,9 @@ pub(crate) struct WorkerArguments {
     /// Memory for sorts, joins and aggregates [default: two thirds of what --memory leaves, at least 256MiB]
     #[arg(long, value_name = "SIZE", value_parser = parse_size, help_heading = "Engine")]
     pub(crate) query_memory: Option<usize>,
+    /// The most that they may have spilled to the temporary folder at once [default: 100GiB]
+    #[arg(long, value_name = "SIZE", value_parser = parse_disk_size, help_heading = "Engine")]
+    pub(crate) spill_limit: Option<u64>,
     #[command(flatten)]
     pub(crate) service: ServiceArguments,
 }

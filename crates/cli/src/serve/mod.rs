@@ -113,6 +113,7 @@ pub(crate) fn work(arguments: &WorkerArguments) -> Result<()> {
         let worker = arguments.roots.iter().fold(Worker::new(engine), Worker::with_root);
         let worker = arguments.index_dir.iter().fold(worker, Worker::with_index_dir);
         let worker = arguments.query_memory.into_iter().fold(worker, Worker::with_query_memory_bytes);
+        let worker = arguments.spill_limit.into_iter().fold(worker, Worker::with_spill_bytes_max);
         let listener = worker.bind(arguments.listen, &service.security()?).await?;
         let packing = service.auto_pack.then(|| service.start_packing(engine)).transpose()?;
         if let Some(packing) = &packing {

@@ -15,6 +15,8 @@ pub(super) const DATASET_STATE_BYTES_MAX: u64 = 16 << 20;
 
 const ARCHIVE_EXTENSIONS: [&str; 7] = ["gz", "zst", "zstd", "lz4", "bz2", "xz", "zip"];
 const DATA_EXTENSIONS: [&str; 7] = ["parquet", "pq", "csv", "tsv", "jsonl", "ndjson", "orc"];
+/// A JSON file with one of these in its name is taken to describe the data beside it.
+const DESCRIBING_WORDS: [&str; 6] = ["config", "info", "manifest", "meta", "schema", "state"];
 const NAMED_MAX: usize = 3;
 
 /// The names of the data files, if `state` is the [`DATASET_STATE`] of a dataset.
@@ -64,18 +66,23 @@ impl LeftOut {
 
     /// Warns of what a table at `path` may be thought to have.
     pub(crate) fn warn(&self, path: &Path, notices: &Notices) {
-        let mut data: Vec<_> = self.files.iter().filter(|file| is_data(file)).collect();
-        data.sort_unstable();
-        if let Some(first) = data.first() {
-            let named: Vec<_> = data.iter().take(NAMED_MAX).map(|file| file.display().to_string()).collect();
-            let more = data.len() - named.len();
-            let more = if more > 0 { format!(" and {more} more") } else { String::new() };
-            let message = format!("only Arrow files are read, which leaves out {}{more}", named.join(", "));
+        if let Some((first, names)) = self.data_files() {
+            let message = format!("only Arrow files are read, which leaves out {names}");
             notices.warn(format!("files in {}", path.display()), message + remedy(first));
         }
         if let Some(folder) = self.folders.iter().filter(|folder| key_of(folder).is_some()).min() {
             notices.warn(format!("folders in {}", path.display()), skipped(folder));
         }
+    }
+
+    /// The first file that looks like data, and the names of a few.
+    pub(crate) fn data_files(&self) -> Option<(&Path, String)> {
+        let mut data: Vec<_> = self.files.iter().filter(|file| is_data(file)).collect();
+        data.sort_unstable();
+        let named: Vec<_> = data.iter().take(NAMED_MAX).map(|file| file.display().to_string()).collect();
+        let more = data.len() - named.len();
+        let more = if more > 0 { format!(" and {more} more") } else { String::new() };
+        data.first().map(|first| (first.as_path(), named.join(", ") + &more))
     }
 }
 
@@ -93,7 +100,9 @@ fn is_archived_arrow(path: &Path) -> bool {
 }
 
 fn is_data(path: &Path) -> bool {
-    is_archived_arrow(path) || has_extension(&unpacked(path), &DATA_EXTENSIONS)
+    let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+    let is_json = has_extension(&unpacked(path), &["json"]) && !DESCRIBING_WORDS.iter().any(|word| name.contains(word));
+    is_json || is_archived_arrow(path) || has_extension(&unpacked(path), &DATA_EXTENSIONS)
 }
 
 fn remedy(path: &Path) -> &'static str {

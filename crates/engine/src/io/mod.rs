@@ -13,6 +13,7 @@ pub(crate) use self::derived::{DERIVED_FOLDER, Derived, real_path};
 pub(crate) use self::descriptors::{DescriptorSettings, Descriptors, OpenFile};
 pub(crate) use self::draft::{Draft, drop_from_page_cache, remove_abandoned_drafts};
 pub(crate) use self::input::Input;
+pub(crate) use self::left_out::LeftOut;
 pub(crate) use self::listing::{Found, Listed, Partitions, has_wildcard, is_hidden, list_files, list_path};
 pub use self::listing::{Object, local_path};
 pub(crate) use self::reader::{InBlock, Io, Piece, RangeReader, SMALL_BYTES};

@@ -42,6 +42,11 @@ pub fn conflict_of(field: &Field) -> Option<Error> {
     field.metadata().get(CONFLICT).map(|message| Error::new(ErrorKind::Schema, message).in_column(field.name()))
 }
 
+/// Marks a column, so that [`conflict_of`] gives this message.
+pub fn with_conflict(field: &Field, message: &str) -> Field {
+    field.clone().with_nullable(true).with_metadata([(CONFLICT.to_owned(), message.to_owned())].into())
+}
+
 fn fields_of(file: &File) -> &Fields {
     file.1.ipc.schema().arrow().fields()
 }
@@ -121,8 +126,7 @@ impl Shape {
             }
         }
         for (at, error) in conflicts {
-            let mark = [(CONFLICT.to_owned(), error.message().to_owned())];
-            columns[at].0 = Arc::new(Field::clone(&columns[at].0).with_nullable(true).with_metadata(mark.into()));
+            columns[at].0 = Arc::new(with_conflict(&columns[at].0, error.message()));
         }
         let everywhere = |(field, count, _): (FieldRef, _, _)| {
             if count == alike.len() { field } else { Arc::new(Field::clone(&field).with_nullable(true)) }

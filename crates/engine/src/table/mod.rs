@@ -16,7 +16,7 @@ mod statistics;
 
 pub use self::layout::{ColumnLayout, FileLayout, Layout};
 pub use self::listing::TableListing;
-pub use self::merge::conflict_of;
+pub use self::merge::{conflict_of, with_conflict};
 pub use self::named::Table;
 pub use self::other_formats::folder_value;
 pub(crate) use self::seen_files::SeenFilesByPath;

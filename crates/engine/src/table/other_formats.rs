@@ -13,7 +13,7 @@ use super::named::Table;
 use super::source::Source;
 use super::{hive, open};
 use crate::Result;
-use crate::io::{Found, Partitions};
+use crate::io::{Found, LeftOut, Partitions};
 use crate::runtime::Pending;
 
 #[doc(hidden)]
@@ -52,6 +52,14 @@ impl Table {
         }))
     }
 
+    /// Warns if any of these files, which were listed and are not read, look like data.
+    pub fn warn_of_unread(&self, files: Vec<PathBuf>) {
+        if let Some((_, names)) = (LeftOut { files, ..LeftOut::default() }).data_files() {
+            let message = format!("a folder is read in one format, which leaves out {names}");
+            self.scanner.store.io.notices.warn(format!("files in {}", self.source()), message);
+        }
+    }
+
     /// Whether each file was named, and not found in a folder or by a glob.
     pub fn is_list(&self) -> bool {
         self.source().path().is_none()
@@ -60,6 +68,10 @@ impl Table {
     /// Whether a type has been given for this column.
     pub fn has_type_for(&self, column: &str) -> bool {
         self.shape.is_cast(column) || self.shape.schema.is_some()
+    }
+
+    pub fn defers_conflicts(&self) -> bool {
+        self.shape.defers_conflicts
     }
 
     /// The table's schema, where its files store these columns and lie in these folders.

@@ -5,7 +5,6 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use datafusion::common::exec_datafusion_err;
 use datafusion::error::DataFusionError;
 use datafusion::execution::object_store::{DefaultObjectStoreRegistry, ObjectStoreRegistry, ObjectStoreUrl};
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
@@ -15,7 +14,7 @@ use datafusion_distributed::{
 };
 use ringscan::Engine;
 use ringscan::internal::as_url;
-use ringscan_sql::{RingscanOptions, ScanParts, Session, SessionBuilder, guard_task};
+use ringscan_sql::{RingscanOptions, ScanParts, Session, SessionBuilder, for_travel, guard_task};
 use tokio::runtime::{Handle, RuntimeFlavor};
 use tonic::service::Routes;
 
@@ -33,12 +32,19 @@ pub struct Worker {
     roots: Vec<PathBuf>,
     index_dir: Option<PathBuf>,
     query_memory_bytes: Option<usize>,
+    spill_bytes_max: Option<u64>,
 }
 
 impl Worker {
     /// A worker on `engine`. It needs at least one root.
     pub fn new(engine: &Engine) -> Self {
-        Self { engine: engine.clone(), roots: Vec::new(), index_dir: None, query_memory_bytes: None }
+        Self {
+            engine: engine.clone(),
+            roots: Vec::new(),
+            index_dir: None,
+            query_memory_bytes: None,
+            spill_bytes_max: None,
+        }
     }
 
     /// Lets it read below this folder or URL. Links are followed first, and have to end below a root too.
@@ -55,6 +61,11 @@ impl Worker {
     /// As [`SessionBuilder::with_query_memory_bytes`].
     pub fn with_query_memory_bytes(self, bytes: usize) -> Self {
         Self { query_memory_bytes: Some(bytes), ..self }
+    }
+
+    /// As [`SessionBuilder::with_spill_bytes_max`].
+    pub fn with_spill_bytes_max(self, bytes: u64) -> Self {
+        Self { spill_bytes_max: Some(bytes), ..self }
     }
 
     /// Takes the port. Any address but loopback needs a token, which is also what it shows to other workers.
@@ -74,6 +85,7 @@ impl Worker {
             .query_memory_bytes
             .into_iter()
             .fold(Session::builder(&self.engine), SessionBuilder::with_query_memory_bytes);
+        let session = self.spill_bytes_max.into_iter().fold(session, SessionBuilder::with_spill_bytes_max);
         let session = session.build().map_err(invalid)?.isolated();
         let local = session.context().state();
         // A plan may name DataFusion's own readers and writers of files. They must find no file system.
@@ -124,15 +136,18 @@ impl Worker {
         let assemble = || {
             for (path, _) in &mut parts.plain.files {
                 *path = self.allowed(path).ok_or_else(|| {
-                    exec_datafusion_err!("{}: this worker has no such file under its roots (--root)", path.display())
+                    let message = format!("{}: this worker has no such file under its roots (--root)", path.display());
+                    // As an error of the engine, it is kept from those who only have a view of the file.
+                    DataFusionError::External(ringscan::Error::restated(ringscan::ErrorKind::NotFound, &message).into())
                 })?;
             }
             futures::executor::block_on(parts.assemble(&self.engine, self.index_dir.as_deref()))
         };
-        match Handle::try_current().map(|runtime| runtime.runtime_flavor()) {
+        let assembled = match Handle::try_current().map(|runtime| runtime.runtime_flavor()) {
             Ok(RuntimeFlavor::MultiThread) => tokio::task::block_in_place(assemble),
             _ => assemble(),
-        }
+        };
+        assembled.map_err(for_travel)
     }
 
     /// The path to open. A file that is missing gets the same answer as one that is outside.

@@ -1,32 +1,33 @@
 //! One version of one file, and what each format has to tell of it. This blocks.
 
-use std::collections::HashMap;
 use std::fmt;
 use std::fs::{File, Metadata};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use anyhow::Result;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use datafusion::error::DataFusionError;
-use parking_lot::Mutex;
 use ringscan::ErrorKind;
 
 use super::listing::Chosen;
-use super::{FileFormat, Folders, ReadOptions};
+use super::{FileFormat, Folders, ReadOptions, remembered};
 use crate::external;
 use crate::scan_filter::Filter;
-
-const REMEMBERED_FILES_MAX: usize = 256;
 
 pub(super) type Batches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
 
 /// What a format has learnt of a file.
 pub(super) trait Contents: fmt::Debug + Send + Sync {
     fn schema(&self) -> &SchemaRef;
+
+    /// About how much memory this itself takes.
+    fn memory_bytes(&self) -> usize {
+        self.schema().fields().size()
+    }
 
     /// The parts that can be read by themselves, without those in which no row passes the filters. Those are over `scanned`.
     fn parts(&self, filters: &[Filter], scanned: &SchemaRef) -> Vec<Part>;
@@ -46,7 +47,7 @@ pub(super) struct Part {
 }
 
 /// The device, the inode, the size and the mtime.
-type Version = (u64, u64, u64, i64, i64);
+pub(super) type Version = (u64, u64, u64, i64, i64);
 
 fn version_of(metadata: &Metadata) -> Version {
     (metadata.dev(), metadata.ino(), metadata.size(), metadata.mtime(), metadata.mtime_nsec())
@@ -65,10 +66,6 @@ pub(super) struct OtherFile {
 
 impl OtherFile {
     pub(super) fn open((path, folders, format): Chosen, options: &ReadOptions) -> Result<Self, DataFusionError> {
-        /// Finding the columns of a text file takes reading much of it, so that is not done for each query.
-        type Remembered = HashMap<(PathBuf, Version, [i64; 2], ReadOptions), Arc<dyn Contents>>;
-        static REMEMBERED: LazyLock<Mutex<Remembered>> = LazyLock::new(Mutex::default);
-
         let opened = std::fs::metadata(&path).and_then(|metadata| {
             if metadata.is_file() {
                 Ok(metadata)
@@ -78,18 +75,9 @@ impl OtherFile {
         });
         let metadata = opened.map_err(|error| failure(&path, error.into()))?;
         let (version, changed) = (version_of(&metadata), [metadata.ctime(), metadata.ctime_nsec()]);
-        let key = (path.clone(), version, changed, options.clone());
-        // The lock is never waited for, since a fork may have copied it while it was held.
-        if let Some(contents) = REMEMBERED.try_lock().and_then(|remembered| remembered.get(&key).cloned()) {
-            return Ok(Self { path, folders, format, contents, typed: Vec::new(), version });
-        }
-        let contents = contents_of(&path, format, options).map_err(|error| failure(&path, error))?;
-        if let Some(mut remembered) = REMEMBERED.try_lock() {
-            if remembered.len() >= REMEMBERED_FILES_MAX {
-                remembered.clear();
-            }
-            remembered.insert(key, Arc::clone(&contents));
-        }
+        let contents = remembered::or_read((path.clone(), options.clone()), (version, changed), || {
+            contents_of(&path, format, options).map_err(|error| failure(&path, error))
+        })?;
         Ok(Self { path, folders, format, contents, typed: Vec::new(), version })
     }
 

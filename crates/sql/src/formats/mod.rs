@@ -14,6 +14,7 @@ mod listing;
 mod options;
 #[cfg(feature = "other-formats")]
 mod parquet;
+mod remembered;
 mod source;
 mod table;
 #[cfg(feature = "other-formats")]

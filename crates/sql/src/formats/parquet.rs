@@ -2,10 +2,11 @@
 
 use std::collections::HashSet;
 use std::fs::File;
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use arrow::array::{ArrayRef, BooleanArray, UInt64Array};
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef, TimeUnit};
 use datafusion::common::Column;
@@ -24,12 +25,17 @@ use datafusion::scalar::ScalarValue;
 use super::file::{Batches, Contents, Part};
 use crate::scan_filter::{Filter, may_pass};
 
+const GZIP_START: [u8; 2] = [0x1f, 0x8b];
+
 #[derive(Debug)]
 pub(super) struct Parquet(ArrowReaderMetadata);
 
 impl Parquet {
     pub(super) fn open(path: &Path) -> Result<Self> {
-        let footer = ArrowReaderMetadata::load(&File::open(path)?, ArrowReaderOptions::new());
+        let (file, mut start) = (File::open(path)?, [0; 2]);
+        let is_archive = file.read_exact_at(&mut start, 0).is_ok() && start == GZIP_START;
+        ensure!(!is_archive, "Parquet cannot be read inside a gzip archive; unpack it first");
+        let footer = ArrowReaderMetadata::load(&file, ArrowReaderOptions::new());
         Ok(Self(footer.and_then(with_int96_in_micros).map_err(|error| anyhow!("{error}"))?))
     }
 
@@ -58,6 +64,10 @@ fn with_int96_in_micros(footer: ArrowReaderMetadata) -> Result<ArrowReaderMetada
 impl Contents for Parquet {
     fn schema(&self) -> &SchemaRef {
         self.0.schema()
+    }
+
+    fn memory_bytes(&self) -> usize {
+        self.schema().fields().size() + self.0.metadata().memory_size()
     }
 
     fn parts(&self, filters: &[Filter], scanned: &SchemaRef) -> Vec<Part> {

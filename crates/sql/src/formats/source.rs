@@ -29,6 +29,7 @@ use super::table::refusal;
 use crate::adapt::{adapt, sql_field};
 use crate::file_names::FILE_COLUMN;
 use crate::scan_filter::Filter;
+use crate::threads::blocking;
 
 const BATCH_BYTES_MAX: u64 = 8 << 20;
 
@@ -164,7 +165,7 @@ impl FileScan {
 fn read_part(scan: Arc<FileScan>, part: Part, batch_rows: usize) -> impl futures::Stream<Item = Result<RecordBatch>> {
     stream::try_unfold(None, move |reading| {
         let (scan, path) = (Arc::clone(&scan), scan.file.path.clone());
-        let step = tokio::task::spawn_blocking(move || {
+        let step = blocking(move || {
             let mut reading = reading.map_or_else(|| scan.start(part, batch_rows), Ok)?;
             Ok(scan.next(&mut reading)?.map(|batch| (batch, Some(reading))))
         });

@@ -1,6 +1,6 @@
 //! The files of a table that is not Arrow, as they are for one statement, and the schema that they make together.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ use datafusion::datasource::source::DataSourceExec;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
-use ringscan::internal::{distinct_names, folder_value, widen};
+use ringscan::internal::{conflict_of, distinct_names, folder_value, widen, with_conflict};
 use ringscan::{ErrorKind, Table};
 
 use super::file::OtherFile;
@@ -23,7 +23,9 @@ use crate::adapt::sql_field;
 use crate::external;
 use crate::file_names::{self, FILE_COLUMN};
 use crate::hive::wanted_files;
+use crate::running::Tracked;
 use crate::scan_filter::physical_filters;
+use crate::threads::blocking;
 
 #[derive(Debug, Clone)]
 pub(crate) struct OtherTable {
@@ -41,11 +43,14 @@ impl OtherTable {
         let table = table.clone();
         let open = move || {
             let options = table.read_options::<ReadOptions>().cloned().unwrap_or_default();
+            let mut unread: HashSet<_> = listed.iter().map(|(path, _)| path.clone()).collect();
             let chosen = listing::choose(listed, table.is_list(), &options)
                 .map_err(|error| refusal(ErrorKind::Unsupported, &error.to_string()))?;
             let mut files = Vec::new();
             for file in chosen {
+                Tracked::check_current()?;
                 let mut file = OtherFile::open(file, &options)?;
+                unread.remove(&file.path);
                 file.typed = distinct_names(file.contents.schema().fields());
                 file.typed.retain(|name| table.has_type_for(name));
                 files.push(Arc::new(file));
@@ -53,14 +58,13 @@ impl OtherTable {
             if files.is_empty() {
                 return Ok(None);
             }
+            table.warn_of_unread(unread.into_iter().collect());
             let folders: Vec<_> = files.iter().map(|file| file.folders.clone()).collect();
             let schema = table.schema_of(stored_schema(&files, &table)?, &folders);
             let fields: Vec<_> = schema.fields().iter().map(|field| sql_field(field)).collect();
             Ok(Some(Self { files, schema: Schema::new_with_metadata(fields, schema.metadata).into() }))
         };
-        tokio::task::spawn_blocking(open)
-            .await
-            .map_err(|_| refusal(ErrorKind::Damaged, "the reader failed on a file of the table"))?
+        blocking(open).await.map_err(|_| refusal(ErrorKind::Damaged, "the reader failed on a file of the table"))?
     }
 
     pub(crate) fn paths(&self) -> impl Iterator<Item = &Path> {
@@ -111,14 +115,17 @@ fn stored_schema(files: &[Arc<OtherFile>], table: &Table) -> Result<Schema> {
             let guessed = || guessed_type([(first.format, one), (file.format, other)]);
             match widen(one, other).or_else(guessed) {
                 Some(data_type) => known.set_data_type(data_type),
-                None if table.has_type_for(&name) => {}
+                None if table.has_type_for(&name) || conflict_of(known).is_some() => {}
                 None => {
                     let (first, second) = (first.path.display(), file.path.display());
                     let message = format!(
-                        "column {name:?}: it is {one} in {first} and {other} in {second}, and no type holds every value of \
-                         both; give a type to cast it to (--cast)"
+                        "it is {one} in {first} and {other} in {second}, and no type holds every value of both; give a \
+                         type to cast it to (--cast)"
                     );
-                    return Err(refusal(ErrorKind::Schema, &message));
+                    if !table.defers_conflicts() {
+                        return Err(refusal(ErrorKind::Schema, &format!("column {name:?}: {message}")));
+                    }
+                    *known = with_conflict(known, &message);
                 }
             }
         }
@@ -163,6 +170,9 @@ impl TableProvider for OtherTable {
         _: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let schema = projection.map_or(Ok(self.schema()), |columns| self.schema.project(columns).map(Arc::new))?;
+        if let Some(conflict) = schema.fields().iter().find_map(|field| conflict_of(field)) {
+            return Err(external(conflict));
+        }
         let wanted = self.folder_values().and_then(|values| wanted_files(&values, &self.schema, filters, state));
         let files = self.files.iter().enumerate().filter(|(at, _)| wanted.as_ref().is_none_or(|wanted| wanted[*at]));
         let filters = physical_filters(filters, &schema, state.execution_props());

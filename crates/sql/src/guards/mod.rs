@@ -39,6 +39,7 @@ pub(crate) use self::cheap::is_cheap;
 pub(crate) use self::functions::bound_functions;
 use self::operator::Guarded;
 use self::pace::Paces;
+pub(crate) use self::pace::evaluate;
 pub(crate) use self::windows::guard_windows;
 use crate::running::{Begun, Tracked};
 use crate::source::Distributed;

@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use arrow::array::{ArrayRef, RecordBatch, UInt64Array};
 use arrow::compute::{concat, take};
 use datafusion::error::Result;
+use datafusion::physical_expr::PhysicalExpr;
 use parking_lot::Mutex;
 
 use crate::adapt::compact;
@@ -43,6 +44,17 @@ pub(super) fn in_slices(
     }
     // A lone part is not copied.
     Ok(concat(&Vec::from_iter(parts.iter().map(AsRef::as_ref)))?)
+}
+
+/// Works out an expression outside any operator, in slices if this thread's query is guarded.
+pub(crate) fn evaluate(expression: &Arc<dyn PhysicalExpr>, batch: &RecordBatch) -> Result<ArrayRef> {
+    let of_rows =
+        |rows: Range<usize>| expression.evaluate(&batch.slice(rows.start, rows.len()))?.into_array(rows.len());
+    let mut allowed = FIRST_ROWS;
+    match Tracked::current() {
+        Some(query) => in_slices(&query, batch.num_rows(), &mut allowed, of_rows),
+        None => of_rows(0..batch.num_rows()),
+    }
 }
 
 /// One for each partition.

@@ -115,6 +115,11 @@ impl Tracked {
         CURRENT.with_borrow(Clone::clone).or_else(query_of_this_thread)
     }
 
+    /// Fails if this thread works for a query that has been stopped.
+    pub(crate) fn check_current() -> Result<(), Stopped> {
+        Self::current().map_or(Ok(()), |query| query.check())
+    }
+
     /// Runs `work` on this query's account.
     pub(crate) fn within<T>(self: &Arc<Self>, work: impl FnOnce() -> T) -> T {
         struct Restore(Option<Arc<Tracked>>);

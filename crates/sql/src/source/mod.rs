@@ -28,7 +28,8 @@ use ringscan::{Column, Scan, ScanOptions, ScanStream, Snapshot};
 use ringscan_kernels::{Aggregator, Predicate};
 use tracing::Span;
 
-pub(crate) use self::errors::{NO_ANSWER, after_travel, for_travel, lost_worker};
+pub use self::errors::for_travel;
+pub(crate) use self::errors::{NO_ANSWER, after_travel, lost_worker};
 use self::opening::Opening;
 pub use self::travel::{ComputedParts, Distributed, PlainParts, ScanNode, ScanParts};
 use crate::compute::{AggregateStream, Computed, ScanAggregate, predicate_of, types_of};
