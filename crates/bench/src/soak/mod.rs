@@ -209,11 +209,11 @@ fn replace(path: &Path, scratch: &Path) -> Result<()> {
     Ok(fs::rename(copy, path)?)
 }
 
-/// Compares the last quarter of the run with the second, once the first has warmed things up.
-fn check_flat(samples: &[[f64; 3]]) -> Result<()> {
+/// Compares the last quarter of the run with the second, once the first has warmed things up. A sample may have memory alone.
+fn check_flat<const FIGURES: usize>(samples: &[[f64; FIGURES]]) -> Result<()> {
     let quarter = samples.len().div_ceil(4);
-    for (at, name) in ["resident MiB", "threads", "descriptors"].into_iter().enumerate() {
-        let mean = |part: &[[f64; 3]]| part.iter().map(|sample| sample[at]).sum::<f64>() / part.len() as f64;
+    for (at, name) in ["resident MiB", "threads", "descriptors"].into_iter().take(FIGURES).enumerate() {
+        let mean = |part: &[[f64; FIGURES]]| part.iter().map(|sample| sample[at]).sum::<f64>() / part.len() as f64;
         let means: Vec<_> = samples.chunks(quarter).map(mean).collect();
         println!("{name}, mean of each quarter: {means:.0?}");
         // A run of a few seconds is all warm-up.

@@ -30,6 +30,9 @@ const CLIENTS_EACH: u64 = 12;
 const PAUSING_CLIENTS: u64 = 4;
 /// A tenant that gets no answer for this long is taken to be starved.
 const STARVATION: Duration = Duration::from_secs(30);
+/// A server keeps the threads of so many queries for later ones, and each set has this many descriptors.
+const IDLE_LANES_MAX: usize = 4;
+const LANE_DESCRIPTORS: usize = 4;
 
 const TENANTS: [(&str, &str); 4] = [
     ("dashboards", "tables = [\"t\"]\nweight = 2"),
@@ -102,6 +105,7 @@ pub(super) fn run(settings: &Settings) -> Result<()> {
     config += &served::tenant(&root, "ops", "admin = true")?;
     let flags = [format!("--memory={MEMORY_MIB}MiB"), format!("--query-memory={QUERY_MEMORY_MIB}MiB")];
     let (server, tally) = (Served::start(&root, &config, &flags)?, Tally::default());
+    let at_start = (server.status("Threads")?, server.descriptors()?);
     let end = Instant::now() + Duration::from_secs(settings.seconds);
 
     let (samples, nearest) = runtime.block_on(async {
@@ -139,7 +143,27 @@ pub(super) fn run(settings: &Settings) -> Result<()> {
         nearest.queries
     );
     ensure!(reloads > 0 && nearest.share() <= 1.0, "the server has not reloaded, or has outgrown the formula");
-    check_flat(&samples)
+    check_flat(&samples)?;
+    check_at_rest(&server, at_start)
+}
+
+/// Threads and descriptors rise and fall with the queries that have started, so a leak shows only once the clients have gone.
+fn check_at_rest(server: &Served, (threads_at_start, descriptors_at_start): (f64, usize)) -> Result<()> {
+    let threads_max = threads_at_start + (IDLE_LANES_MAX * limits::cores()) as f64;
+    let descriptors_max = descriptors_at_start + IDLE_LANES_MAX * LANE_DESCRIPTORS;
+    let began = Instant::now();
+    loop {
+        let (threads, descriptors) = (server.status("Threads")?, server.descriptors()?);
+        let counts = format!(
+            "{threads} threads and {descriptors} descriptors, and had {threads_at_start} and {descriptors_at_start} at its start"
+        );
+        if threads <= threads_max && descriptors <= descriptors_max {
+            println!("at rest the server has {counts}");
+            return Ok(());
+        }
+        ensure!(began.elapsed() < HANG, "the idle server still has {counts}");
+        std::thread::sleep(Duration::from_secs(1));
+    }
 }
 
 /// The same query of another table than `t`.
@@ -178,7 +202,7 @@ async fn count_started(client: Client, most: Arc<AtomicUsize>) -> Result<()> {
 
 /// Reloads every two seconds, with a wrong file each third time, until the clients are done. Returns samples, and the moment at
 /// which memory was nearest to the formula.
-async fn watch(server: &Served, config: &str, mut clients: JoinSet<Result<()>>) -> Result<(Vec<[f64; 3]>, Memory)> {
+async fn watch(server: &Served, config: &str, mut clients: JoinSet<Result<()>>) -> Result<(Vec<[f64; 1]>, Memory)> {
     let (mut samples, mut nearest, started) = (Vec::new(), Memory::default(), Arc::new(AtomicUsize::new(0)));
     let mut counting = JoinSet::new();
     counting.spawn(count_started(server.client("ops").await?, Arc::clone(&started)));
@@ -194,7 +218,7 @@ async fn watch(server: &Served, config: &str, mut clients: JoinSet<Result<()>>) 
             nearest = now;
         }
         if tick % 25 == 0 {
-            samples.push([resident_mib, server.status("Threads")?, server.descriptors()? as f64]);
+            samples.push([resident_mib]);
         }
         if tick % 200 == 0 {
             let column = if tick % 600 == 400 { "no_such_column" } else { "time" };
