@@ -189,7 +189,10 @@ def test_a_later_import_does_not_change_what_folders_give(tmp_path, dest, first,
     old, new = (write(tmp_path / f"{n}.arrow", {"k": k, "n": [n] * len(k)}) for n, k in enumerate([first, second]))
     output("import", old, dest, "--partition-by", "k")
     result = run("import", new, dest, *["--partition-by", "k"] * is_partitioned)
-    assert result.returncode == 0 if fits else b"--cast" in result.stderr
+    if fits:
+        assert result.returncode == 0
+    else:
+        assert b"--cast" in result.stderr
     expected = [value for source in [old, new][: 1 + fits] for value in full_read(source)["k"].to_pylist()]
     assert rows_of("sql", f"SELECT k FROM '{dest}' ORDER BY n") == [(value,) for value in expected]
 

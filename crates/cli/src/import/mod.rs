@@ -5,7 +5,6 @@ mod rows;
 mod sources;
 mod types;
 
-use std::collections::HashSet;
 use std::io::{self, Write};
 use std::path::Path;
 
@@ -63,13 +62,13 @@ fn check_dest(dest: &Path) -> Result<()> {
 async fn import(arguments: &ImportArguments, engine: &Engine, dest: &Path) -> Result<String> {
     let sources = sources::find(arguments, engine, dest).await?;
     arguments.reading.check(&Vec::from_iter(sources.iter().map(|source| source.schema.clone())))?;
-    plan::follow_moves(&sources, &mut Journal::open(dest)?)?;
-    // A table that cannot be read may yet be mended by --replace.
-    let existing = Existing::read(engine, dest, &HashSet::new()).await;
-    let idle_casts = existing.as_ref().map(Existing::casts).unwrap_or_default();
-    let settings = Settings { flags: flags(arguments), idle_casts };
+    let mut journal = Journal::open(dest)?;
+    plan::follow_moves(&sources, &mut journal)?;
+    let settings = Settings::new(flags(arguments), &journal, engine, dest).await;
     let plan = |journal: &Journal| Plan::new(&sources, journal, &settings, arguments.replace);
-    let wanted = plan(&Journal::open(dest)?)?;
+    let wanted = plan(&journal)?;
+    // Other writes may go on while this one reads its sources.
+    drop(journal);
     wanted.warnings.iter().for_each(|warning| log::say(&format!("warning: {warning}")));
     let known = Source::inputs(&sources).count() - wanted.inputs.len();
     if wanted.inputs.is_empty() {
@@ -77,10 +76,9 @@ async fn import(arguments: &ImportArguments, engine: &Engine, dest: &Path) -> Re
     }
 
     let staging = Staging::in_table(dest)?;
-    let query = rows::Query::new(arguments, engine, &types::alike(wanted.sources(&sources)).await?, &staging).await?;
-    let staying =
-        if wanted.replaces.is_empty() { existing } else { Existing::read(engine, dest, &wanted.replaced_files).await };
-    staying?.check(&query.schema(), query.partition_by())?;
+    let tables = types::with_common_types(wanted.sources(&sources)).await?;
+    let query = rows::Query::new(arguments, engine, &tables, &staging).await?;
+    Existing::read(engine, dest, &wanted.replaced_files).await?.check(&query.schema(), query.partition_by())?;
     let written = query.write(&staging).await?;
     let bytes = written.files.iter().filter_map(|file| file.path.metadata().ok()).map(|file| file.len()).sum();
 

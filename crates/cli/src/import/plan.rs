@@ -4,24 +4,43 @@ use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
-use ringscan::Table;
+use ringscan::{Engine, Table};
 use ringscan_writer::{Entry, Input, Journal};
 
 use super::sources::Source;
+use super::types::Existing;
 
 /// What decides the contents of an import's files.
 pub(super) struct Settings {
     pub(super) flags: String,
     /// Casts to the types that the table has. Adding one for a new source is no reason to write the earlier ones again.
-    pub(super) idle_casts: Vec<String>,
+    casts_to_table_types: Vec<String>,
 }
 
 impl Settings {
+    pub(super) async fn new(flags: String, journal: &Journal, engine: &Engine, dest: &Path) -> Self {
+        let mut casts_to_table_types = Vec::new();
+        // A table that cannot be read is no error here, since --replace may yet mend it.
+        if journal.entries.iter().any(|entry| entry.settings != flags)
+            && let Ok(existing) = Existing::read(engine, dest, &HashSet::new()).await
+        {
+            casts_to_table_types = existing.casts();
+        }
+        Self { flags, casts_to_table_types }
+    }
+
     fn agree_with(&self, entry: &Entry) -> bool {
-        let in_effect = |flags: &str| {
-            self.idle_casts.iter().fold(format!(" {flags} "), |flags, cast| flags.replace(&format!(" {cast} "), " "))
-        };
-        self.flags == entry.settings || in_effect(&self.flags).trim() == in_effect(&entry.settings).trim()
+        self.flags == entry.settings
+            || self.without_table_casts(&self.flags) == self.without_table_casts(&entry.settings)
+    }
+
+    /// Some flags, without their casts to the types that the table has.
+    fn without_table_casts(&self, flags: &str) -> String {
+        let mut padded = format!(" {flags} ");
+        for cast in &self.casts_to_table_types {
+            padded = padded.replace(&format!(" {cast} "), " ");
+        }
+        padded.trim().into()
     }
 }
 

@@ -10,7 +10,7 @@ use ringscan::{Engine, Source, Table};
 use ringscan_sql::describe;
 
 /// The same tables, with one type for each column. A `UNION` would choose that itself, and might round integers to floats.
-pub(super) async fn alike(mut tables: Vec<Table>) -> Result<Vec<Table>> {
+pub(super) async fn with_common_types(mut tables: Vec<Table>) -> Result<Vec<Table>> {
     if tables.len() < 2 {
         return Ok(tables);
     }
@@ -84,7 +84,7 @@ impl<'a> Existing<'a> {
     }
 }
 
-/// As the journal has it.
+/// A `--cast`, as it is written in the journal's entries.
 pub(super) fn cast_flag(name: &str, to: &DataType) -> String {
     format!("--cast {name}={to}")
 }
