@@ -140,7 +140,9 @@ pub(crate) fn run(settings: &Settings) -> Result<()> {
     })?;
     println!("{outcomes:?}\n{}", engine.stats());
     ensure!(outcomes.right.load(Relaxed) > 0, "no query finished");
-    check_flat(&samples)?;
+    for (at, name) in ["resident MiB", "threads", "descriptors"].into_iter().enumerate() {
+        check_flat(name, &Vec::from_iter(samples.iter().map(|sample| sample[at])))?;
+    }
     check_idle(&engine)
 }
 
@@ -209,16 +211,13 @@ fn replace(path: &Path, scratch: &Path) -> Result<()> {
     Ok(fs::rename(copy, path)?)
 }
 
-/// Compares the last quarter of the run with the second, once the first has warmed things up. A sample may have memory alone.
-fn check_flat<const FIGURES: usize>(samples: &[[f64; FIGURES]]) -> Result<()> {
+/// Compares the last quarter of the run with the second, once the first has warmed things up.
+fn check_flat(name: &str, samples: &[f64]) -> Result<()> {
     let quarter = samples.len().div_ceil(4);
-    for (at, name) in ["resident MiB", "threads", "descriptors"].into_iter().take(FIGURES).enumerate() {
-        let mean = |part: &[[f64; FIGURES]]| part.iter().map(|sample| sample[at]).sum::<f64>() / part.len() as f64;
-        let means: Vec<_> = samples.chunks(quarter).map(mean).collect();
-        println!("{name}, mean of each quarter: {means:.0?}");
-        // A run of a few seconds is all warm-up.
-        ensure!(quarter < 60 || means[3] <= means[1] * 1.15 + 2.0, "{name} kept growing");
-    }
+    let means: Vec<_> = samples.chunks(quarter).map(|part| part.iter().sum::<f64>() / part.len() as f64).collect();
+    println!("{name}, mean of each quarter: {means:.0?}");
+    // A run of a few seconds is all warm-up.
+    ensure!(quarter < 60 || means[3] <= means[1] * 1.15 + 2.0, "{name} kept growing");
     Ok(())
 }
 

@@ -143,7 +143,7 @@ pub(super) fn run(settings: &Settings) -> Result<()> {
         nearest.queries
     );
     ensure!(reloads > 0 && nearest.share() <= 1.0, "the server has not reloaded, or has outgrown the formula");
-    check_flat(&samples)?;
+    check_flat("resident MiB", &samples)?;
     check_at_rest(&server, at_start)
 }
 
@@ -202,7 +202,7 @@ async fn count_started(client: Client, most: Arc<AtomicUsize>) -> Result<()> {
 
 /// Reloads every two seconds, with a wrong file each third time, until the clients are done. Returns samples, and the moment at
 /// which memory was nearest to the formula.
-async fn watch(server: &Served, config: &str, mut clients: JoinSet<Result<()>>) -> Result<(Vec<[f64; 1]>, Memory)> {
+async fn watch(server: &Served, config: &str, mut clients: JoinSet<Result<()>>) -> Result<(Vec<f64>, Memory)> {
     let (mut samples, mut nearest, started) = (Vec::new(), Memory::default(), Arc::new(AtomicUsize::new(0)));
     let mut counting = JoinSet::new();
     counting.spawn(count_started(server.client("ops").await?, Arc::clone(&started)));
@@ -218,7 +218,7 @@ async fn watch(server: &Served, config: &str, mut clients: JoinSet<Result<()>>) 
             nearest = now;
         }
         if tick % 25 == 0 {
-            samples.push([resident_mib]);
+            samples.push(resident_mib);
         }
         if tick % 200 == 0 {
             let column = if tick % 600 == 400 { "no_such_column" } else { "time" };

@@ -80,7 +80,8 @@ impl Unfinished {
     }
 }
 
-/// Spares most lines a look at all that came before them, as the rows of a long `INSERT` with `;` or `/` in their texts.
+/// Whether a line has a `;` that only a comment follows, or closes a comment. Only then is the whole statement tokenised, so
+/// that a long `INSERT` with `;` in its texts is not tokenised again for each row.
 fn may_end_statement(line: &str) -> bool {
     let is_end = |(at, _): (usize, &str)| {
         let rest = line[at + 1..].trim_start();
