@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from conftest import eventually, output, write
+from conftest import eventually, output, table, write
 
 MIB = 1 << 20
 ROWS = 1 << 18
@@ -39,23 +39,60 @@ def large(tmp_path_factory):
     return f"--table=large={folder}"
 
 
+# Each row has a pattern of its own, which is slow to compile.
+SLOW_MATCH = "s ~ ('(' || s || '|a){900}')"
+ALL_ROWS = "ORDER BY id ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING"
+LATER_ROWS = "ORDER BY id ROWS BETWEEN CURRENT ROW AND UNBOUNDED FOLLOWING"
+EARLIER_ROWS = "ORDER BY -id ROWS BETWEEN CURRENT ROW AND UNBOUNDED FOLLOWING"
 HOGS = [
     "SELECT count(*) FROM t a, t b WHERE a.g + b.g = -7",
     "SELECT count(*) FROM t a JOIN t b ON a.k BETWEEN b.k AND b.k + 1 AND (a.g = -1 OR b.g = -1 OR a.s < b.s)",
     "SELECT count(*) FROM t a WHERE EXISTS (SELECT 1 FROM t b WHERE a.g % 2 = b.g % 2 AND a.g + b.g = -7)",
     "SELECT max(levenshtein(repeat(s, 50), repeat(s || 'x', 50))) FROM t",
     "SELECT id FROM t WHERE id < 40000 ORDER BY levenshtein(repeat(s, 20), repeat(s || 'x', 20))",
-    "SELECT count(*) FROM t WHERE s ~ ('(' || s || '|a){900}')",
+    f"SELECT count(*) FROM t WHERE {SLOW_MATCH}",
     "SELECT * FROM t WHERE levenshtein(repeat(s, 80), repeat(s || 'x', 80)) = 0",
     "SELECT max(m) FROM (SELECT median(k) OVER (ORDER BY id) m FROM t)",
-    "WITH RECURSIVE r(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM r) SELECT max(n) FROM r",
+    f"SELECT max(m) FROM (SELECT median(k) OVER (PARTITION BY g % 2 {LATER_ROWS}) m FROM t)",
+    f"SELECT count(f) FROM (SELECT last_value(nullif(g, g)) IGNORE NULLS OVER ({LATER_ROWS}) f FROM t)",
+    f"SELECT id FROM t ORDER BY {SLOW_MATCH}",
+    f"SELECT count(f) FROM (SELECT first_value({SLOW_MATCH}) OVER () f FROM t)",
+    f"SELECT count(f) FROM (SELECT sum(g) OVER (PARTITION BY {SLOW_MATCH}) f FROM t)",
+    f"SELECT array_agg(DISTINCT {SLOW_MATCH} ORDER BY {SLOW_MATCH}), nth_value(id, 2 ORDER BY {SLOW_MATCH}) FROM t",
+    "SELECT count(*) FROM t a JOIN t b ON a.g % 9 = b.g % 9 AND a.s ~ ('(' || b.s || '|\\w){150}') WHERE a.id < 99999",
 ]
+# A cluster refuses this one.
+RECURSION = "WITH RECURSIVE r(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM r) SELECT max(n) FROM r"
 
 
-@pytest.mark.parametrize("sql", HOGS)
+@pytest.mark.parametrize("sql", [*HOGS, RECURSION])
 def test_a_deadline_ends_any_query_and_frees_its_processor(start, t, sql):
     server = start("serve", t, "--query-timeout", "2s", "--max-queries", 1)
     assert_is_ended_in_time(server, sql)
+
+
+def cluster(start, t, *flags, count=2):
+    """Workers that have these flags, and the flag that names them."""
+    workers = [start("worker", "--root", t.rpartition("=")[2], *flags) for _ in range(count)]
+    return workers, "--workers=" + ",".join(worker.url for worker in workers)
+
+
+@pytest.mark.parametrize("sql", HOGS)
+def test_a_deadline_frees_the_processors_of_workers(start, t, sql):
+    workers, spread = cluster(start, t)
+    assert_is_ended_in_time(start("serve", t, spread, "--query-timeout", "2s"), sql, workers)
+
+
+def test_a_worker_serves_others_beside_hogs_and_stops_those_whose_coordinator_dies(start, t):
+    [worker], spread = cluster(start, t, count=1)
+    doomed, other = start("serve", t, spread), start("serve", t, spread)
+    for sql in HOGS[0], HOGS[4]:
+        doomed.begin(sql)
+    eventually(lambda: worker.cpu_seconds() > 3)
+    assert other.values("SELECT count(*) FROM t WHERE id % 2 = 0") == [2 * ROWS] and worker.get("/healthz") == "ok\n"
+    assert doomed.metric("server_active_queries") == 2
+    doomed.process.kill()
+    assert_comes_to_rest(worker)
 
 
 def test_a_deadline_ends_a_window_that_a_cluster_runs_on_its_coordinator(start, tmp_path):
@@ -80,15 +117,23 @@ def test_a_deadline_ends_a_costly_filter_on_folders(start, tmp_path):
     assert_is_ended_in_time(server, "SELECT n FROM t WHERE day ~ ('(' || day || '|\\w){150}')")
 
 
-def assert_is_ended_in_time(server, sql):
+def assert_is_ended_in_time(server, sql, workers=()):
     client = server.begin(sql)
     eventually(lambda: server.metric("server_active_queries") == 1 or client.poll())
     assert server.values("SELECT 7") == [7] and server.get("/healthz") == "ok\n"
     assert b"limit of 2s" in client.communicate()[1]
-    # Left to run, any of these would take many minutes.
-    spent = server.cpu_seconds()
-    eventually(server.is_idle)
-    assert server.cpu_seconds() - spent < 10
+    assert_comes_to_rest(server, *workers)
+
+
+def assert_comes_to_rest(*services):
+    """Left to run, any of these queries would take many minutes."""
+
+    def cpu_seconds():
+        return sum(service.cpu_seconds() for service in services)
+
+    limit = cpu_seconds() + 10
+    eventually(lambda: cpu_seconds() >= limit or all(service.is_idle() for service in services))
+    assert cpu_seconds() < limit
 
 
 def test_short_queries_and_kill_are_served_beside_more_hogs_than_places(start, t):
@@ -104,6 +149,13 @@ def test_short_queries_and_kill_are_served_beside_more_hogs_than_places(start, t
     eventually(server.is_idle)
 
 
+ONE_LONG_TEXT = "lpad(s, CASE id WHEN 0 THEN 9000 ELSE 1 END, 'x')"
+ONE_LONG_LIST = "range(CASE id WHEN 0 THEN 99999 ELSE 1 END)"
+COPIES_OF_ONE_TEXT = [
+    f"first_value({ONE_LONG_TEXT}) OVER ({ALL_ROWS})",
+    f"nth_value({ONE_LONG_TEXT}, 1) OVER (PARTITION BY id / 1000000 {ALL_ROWS})",
+    f"max({ONE_LONG_TEXT}) OVER (PARTITION BY id / 1000000 {EARLIER_ROWS})",
+]
 GLUTTONS = [
     "SELECT max(r) FROM (SELECT n * 1.0 / sum(n) OVER () r FROM large)",
     "SELECT count(*) FROM (SELECT unnest(range(g * 20)) FROM t WHERE id < 5000)",
@@ -118,28 +170,72 @@ GLUTTONS = [
     "SELECT lpad(s, 60000) p FROM t ORDER BY p",
     "SELECT max(length(p || s)) FROM t, (SELECT repeat(min(s), 2000) p FROM t)",
     "SELECT max(length(f)) FROM (SELECT first_value(lpad(s, CASE id WHEN 0 THEN 900 ELSE 1 END)) OVER () f FROM t)",
+    *(f"SELECT max(length(f)) FROM (SELECT {call} f FROM t WHERE id < 200000)" for call in COPIES_OF_ONE_TEXT),
+    f"SELECT max(cardinality(f)) FROM (SELECT first_value({ONE_LONG_LIST}) OVER ({ALL_ROWS}) f FROM t)",
 ]
 
 
 def test_a_query_that_multiplies_its_rows_answers_or_is_refused_within_the_formula(start, t, large):
     server = start("serve", t, large, "--query-memory", "128MiB", "--query-timeout", "5s")
     server.ask("SELECT max(s), max(k) FROM t")
-    program_bytes, peak_bytes = server.status("RssFile") << 10, 0
-    with ThreadPoolExecutor() as pool:
-        for sql in GLUTTONS:
-            running = pool.submit(server.ask, sql)
-            while not running.done():
-                peak_bytes = max(peak_bytes, server.status("RssAnon") << 10)
-                time.sleep(0.005)
-            assert running.exception() is None or re.search("Exhausted|Deadline", str(running.exception())), sql
-            eventually(server.is_idle)
-            # On a busy machine a query may grow for some time between two looks at it.
-            assert peak_bytes < 1.5 * (64 + 128 + 64 + 8 * os.cpu_count()) * MIB, sql
-    assert server.status("VmHWM") << 10 < program_bytes + 1024 * MIB
+    assert_holds_the_formula(server, server, GLUTTONS)
     server = start("serve", t, "--query-memory", "128MiB")
     assert server.values("SELECT max(r) FROM (SELECT g * 1.0 / max(g) OVER () r FROM t)") == [1]
     assert server.values("SELECT length(repeat('x', 10000000)) + cardinality(range(1000000))") == [11_000_000]
     assert "too long" in server.refusal("SELECT levenshtein(repeat('a', 1000000), repeat('b', 1000000))")
+
+
+def test_a_worker_answers_or_refuses_such_a_query_within_the_formula(start, t):
+    [worker], spread = cluster(start, t, "--query-memory", "128MiB", count=1)
+    server = start("serve", t, spread, "--query-memory", "128MiB", "--query-timeout", "5s")
+    server.ask("SELECT max(s), max(k) FROM t")
+    assert_holds_the_formula(worker, server, [sql for sql in GLUTTONS if "FROM t" in sql])
+
+
+def assert_holds_the_formula(watched, server, queries):
+    """`watched` has 64 MiB of pool and 128 MiB of query memory."""
+    program_bytes = watched.status("RssFile") << 10
+
+    def ask(sql):
+        try:
+            server.ask(sql)
+        finally:
+            # The client may hear of the end before the query's threads do.
+            eventually(watched.is_idle)
+
+    with ThreadPoolExecutor() as pool:
+        for sql in queries:
+            running, peak_bytes = pool.submit(ask, sql), 0
+            while not running.done():
+                peak_bytes = max(peak_bytes, watched.status("RssAnon") << 10)
+                time.sleep(0.005)
+            assert running.exception() is None or re.search("Exhausted|Deadline", str(running.exception())), sql
+            # On a busy machine a query may grow for some time between two looks at it.
+            assert peak_bytes < 1.5 * (64 + 128 + 64 + 8 * os.cpu_count()) * MIB, sql
+    assert watched.status("VmHWM") << 10 < program_bytes + 1024 * MIB
+
+
+def test_costly_keys_and_guarded_windows_give_the_rows_of_an_unguarded_query(start, t):
+    text = "reverse(s || 'x')"
+    few = "WITH few AS (SELECT * FROM t WHERE id % 500 = 0)"
+    queries = [
+        f"SELECT id, s __key_1 FROM few ORDER BY {text} DESC, id LIMIT 700 OFFSET 3",
+        "SELECT a.id, b.id b FROM few a JOIN few b ON a.g = b.g AND a.s || 'x' < b.s ORDER BY a.s || b.s",
+        f"""SELECT id, lag({text}, 2, 'none') OVER w a, max({text}) OVER w b, rank() OVER w c, median(k % 9) OVER w d
+            FROM few WINDOW w AS (PARTITION BY left({text}, 2) ORDER BY {text}) ORDER BY id""",
+        f"""SELECT id, last_value({text}) OVER (PARTITION BY g % 7 {ALL_ROWS}) a, min(s) OVER (PARTITION BY g % 7) b,
+            count(DISTINCT g) OVER (PARTITION BY g % 3) c, ntile(3) OVER (PARTITION BY g % 7 ORDER BY id) d
+            FROM few ORDER BY id""",
+        """SELECT id, max(s) FILTER (WHERE s ~ '1$') OVER (ORDER BY id) a, first_value(s) OVER (ORDER BY id DESC) b
+            FROM few ORDER BY id""",
+        f"""SELECT g % 5 a, string_agg(DISTINCT left({text}, 3), ',' ORDER BY left({text}, 3)) b,
+            first_value(id ORDER BY {text}) c FROM few GROUP BY ROLLUP (g % 5) ORDER BY 1""",
+    ]
+    servers = start("serve", t), start("serve", t, cluster(start, t)[1])
+    for sql in queries:
+        expected = table("sql", f"{few} {sql}", t)
+        for server in servers:
+            assert expected.num_rows > 5 and server.ask(f"{few} {sql}").to_pylist() == expected.to_pylist(), sql
 
 
 def test_rows_from_parquet_count_for_their_own_query_on_threads_that_another_has_used(start, tmp_path):
@@ -162,11 +258,30 @@ def test_rows_from_parquet_count_for_their_own_query_on_threads_that_another_has
         "SELECT count(*), min(a.s) FROM t a JOIN t b ON a.k = b.k WHERE a.id < 60000 AND b.id < 200000",
     ],
 )
-def test_sorts_aggregates_and_joins_do_not_fail_because_others_run(start, t, sql):
-    server = start("serve", t, "--query-memory", "16MiB", "--max-queries", 6)
+@pytest.mark.parametrize("workers", [0, 2])
+def test_sorts_aggregates_and_joins_do_not_fail_because_others_run(start, t, sql, workers):
+    spread = [cluster(start, t, "--query-memory", "16MiB", count=workers)[1]] if workers else []
+    server = start("serve", t, *spread, "--query-memory", "16MiB", "--max-queries", 6)
     alone = server.ask(sql)
     with ThreadPoolExecutor(6) as pool:
         assert all(rows.equals(alone) for rows in pool.map(server.ask, [sql] * 6))
+
+
+def test_a_tenants_memory_limit_holds_on_workers_whatever_its_name(start, t, tmp_path):
+    for name in "small", "large":
+        (tmp_path / name).write_text(name)
+    (tmp_path / "ringscan.toml").write_text(
+        '[tenants."zürich"]\ntoken_file = "small"\ntables = ["t"]\nquery_memory = "16MiB"\n'
+        '[tenants.acme]\ntoken_file = "large"\ntables = ["t"]\n'
+    )
+    [worker], spread = cluster(start, t, count=1)
+    server = start("serve", t, "--config", tmp_path / "ringscan.toml", spread)
+    join = "SELECT count(*), min(a.s < b.s) FROM t a JOIN t b ON a.k = b.k"
+    assert "more memory" in server.with_token("small").refusal(join)
+    assert server.with_token("large").values(join) == [4 * ROWS]
+    in_order = server.with_token("small").values("SELECT s FROM t WHERE id < 600000 ORDER BY s")
+    assert len(in_order) == 600_000 and in_order == sorted(in_order)
+    assert 'group="zürich"' in worker.get("/metrics")
 
 
 def test_spills_have_a_limit_whose_error_names_the_flag(start, t):

@@ -66,15 +66,13 @@ pub use factory::RingscanTableFactory;
 #[doc(hidden)]
 pub use formats::{Described, describe};
 pub use formats::{FileFormat, ReadOptions};
-#[doc(hidden)]
-pub use guards::guard_task;
 pub use options::RingscanOptions;
 #[doc(hidden)]
 pub use query::{Prepared, Query};
 pub use ringscan::internal::heap::MeteredAllocator;
 pub use rules::with_planning_rules;
 #[doc(hidden)]
-pub use running::{Begun, WorkerLost};
+pub use running::{Begun, Stage, Stages, Terms, WorkerLost};
 pub use running::{Overloaded, QueryHandle, QueryRecord, QueryState, QueryStream, Stopped};
 pub use session::{QueryOptions, Session};
 #[doc(hidden)]

@@ -12,7 +12,6 @@ use datafusion::common::{ParamValues, plan_err};
 use datafusion::datasource::TableProvider;
 use datafusion::datasource::listing::ListingTable;
 use datafusion::error::{DataFusionError, Result};
-use datafusion::execution::memory_pool::MemoryPool;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
@@ -25,7 +24,7 @@ use tracing::{Instrument, Span};
 use crate::batch_size::{BatchSize, SizeFilterBatches};
 use crate::early_states::with_early_states;
 use crate::formats::{OtherSource, OtherTable};
-use crate::running::{Begun, Demand, Execution, Host, QueryStream, Tracked};
+use crate::running::{Begun, Demand, Execution, Host, QueryPool, QueryStream, Terms, Tracked};
 use crate::source::{Distributed, RingscanSource, after_travel, lost_worker};
 use crate::system::SystemTable;
 use crate::table::{QueryListing, RingscanTable};
@@ -162,7 +161,9 @@ impl Prepared {
         move |mut error| {
             if is_distributed {
                 error = after_travel(error);
-                error = lost_worker(&error).map_or(error, Into::into);
+                if let Some(lost) = lost_worker(&error) {
+                    error = lost.into();
+                }
             }
             if has_barrier && crate::engine_error(&error).is_some() { conceal(error) } else { with_remedy(error) }
         }
@@ -178,10 +179,7 @@ impl Prepared {
             state = Arc::new(local.build());
         }
         let logical = copy::made_atomic(self.logical.clone())?;
-        if Tracked::current().is_none() {
-            return ringscan_datafusion_fixes::physical_plan(&state, &logical).await;
-        }
-        let plan = ringscan_datafusion_fixes::physical_plan(&state, &guards::guard_windows(logical)?).await?;
+        let plan = ringscan_datafusion_fixes::physical_plan(&state, &logical).await?;
         let memory_bytes = self.caller.memory_bytes_max();
         if memory_bytes < self.host.budget.bytes_max && !is_distributed {
             return SizeFilterBatches { memory_bytes }.optimize(plan, self.state.config_options());
@@ -260,13 +258,13 @@ impl Query {
     }
 
     /// `pool` takes the place of the session's own.
-    fn context(&self, query: &Arc<Tracked>, pool: Arc<dyn MemoryPool>) -> Result<TaskContext> {
+    fn context(&self, query: &Arc<Tracked>, pool: Arc<QueryPool>) -> Result<TaskContext> {
         let state = self.prepared.state.as_ref();
         let distributed = state.config().get_extension::<Distributed>();
         let size = BatchSize::of(&self.plan, state.config_options(), query.memory_bytes_max, distributed.as_deref())?;
         let mut config = state.config().clone().with_batch_size(size.rows).with_extension(Arc::clone(query));
         if let Some(distributed) = distributed {
-            (distributed.send_batch_rows)(config.options_mut(), size.rows);
+            (distributed.send_terms)(&mut config, size.rows, &Terms::of(query, &pool, size.merged_spills_max))?;
         }
         let mut runtime = RuntimeEnv::clone(state.runtime_env());
         if self.prepared.host.budget.is_behind(runtime.memory_pool.as_ref()) {
@@ -279,7 +277,7 @@ impl Query {
         )
     }
 
-    pub(crate) fn execute(self, query: &Arc<Tracked>, pool: Arc<dyn MemoryPool>) -> Result<SendableRecordBatchStream> {
+    pub(crate) fn execute(self, query: &Arc<Tracked>, pool: Arc<QueryPool>) -> Result<SendableRecordBatchStream> {
         let (context, explain) = (Arc::new(self.context(query, pool)?), self.prepared.explainer());
         let Self { mut plan, schema, span, .. } = self;
         if query.is_guarded {

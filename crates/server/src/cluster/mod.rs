@@ -5,6 +5,7 @@ mod channels;
 mod codec;
 mod fixes;
 mod placement;
+mod stages;
 mod worker;
 
 use std::sync::Arc;
@@ -12,13 +13,10 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use datafusion::catalog::Session;
 use datafusion::common::plan_err;
-use datafusion::config::ConfigOptions;
 use datafusion::execution::context::QueryPlanner;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::ExecutionPlan;
-use datafusion_distributed::{
-    DistributedConfig, DistributedExt, DistributedLeafExec, NetworkBoundaryExt, SessionStateBuilderExt,
-};
+use datafusion_distributed::{DistributedExt, DistributedLeafExec, NetworkBoundaryExt, SessionStateBuilderExt};
 use futures::future::join_all;
 use parking_lot::Mutex;
 use ringscan_sql::{Distributed, Planner, RingscanOptions, SessionBuilder, WorkerLost};
@@ -91,7 +89,7 @@ impl Cluster {
             let partitions = config.target_partitions().max(2);
             config.with_target_partitions(partitions).with_extension(Arc::new(Distributed {
                 adapt: large_lists::as_lists,
-                send_batch_rows,
+                send_terms: stages::send_terms,
                 is_remote: |node| node.is_network_boundary() || node.is::<DistributedLeafExec>(),
                 whole_scan: |node| {
                     node.downcast_ref::<DistributedLeafExec>().map_or(node, |leaf| leaf.original().as_ref())
@@ -116,13 +114,6 @@ impl Cluster {
             *planner = planner.take().map(|planner| Arc::new(large_lists::Checked(planner)) as _);
             state
         })
-    }
-}
-
-/// `datafusion-distributed` sends this setting with each task, and makes it the batch size of the task's context.
-fn send_batch_rows(options: &mut ConfigOptions, rows: usize) {
-    if let Some(distributed) = options.extensions.get_mut::<DistributedConfig>() {
-        distributed.shuffle_batch_size = rows;
     }
 }
 

@@ -1,25 +1,29 @@
 //! A worker: runs the stages that it is sent, on its own engine, over files below its roots.
 
 use std::fs;
+use std::future::ready;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use axum::middleware;
 use datafusion::error::DataFusionError;
+use datafusion::execution::SessionState;
 use datafusion::execution::object_store::{DefaultObjectStoreRegistry, ObjectStoreRegistry, ObjectStoreUrl};
-use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion_distributed::{
     DistributedExt, WorkerPlanRewriteEvent, WorkerPlanRewriteEventResponse, WorkerQueryContext,
 };
 use ringscan::Engine;
 use ringscan::internal::as_url;
-use ringscan_sql::{RingscanOptions, ScanParts, Session, SessionBuilder, for_travel, guard_task};
+use ringscan_sql::{ScanParts, Session, SessionBuilder, Stages, Stopped, for_travel};
 use tokio::runtime::{Handle, RuntimeFlavor};
 use tonic::service::Routes;
 
 use super::channels::{Channels, VERSION};
 use super::codec::Codec;
+use super::stages;
 use crate::listener::{Rights, check_open_address};
 use crate::security::is_same_token;
 use crate::{Error, Listener, Result, Security};
@@ -86,49 +90,17 @@ impl Worker {
             .into_iter()
             .fold(Session::builder(&self.engine), SessionBuilder::with_query_memory_bytes);
         let session = self.spill_bytes_max.into_iter().fold(session, SessionBuilder::with_spill_bytes_max);
-        let session = session.build().map_err(invalid)?.isolated();
-        let local = session.context().state();
-        // A plan may name DataFusion's own readers and writers of files. They must find no file system.
-        let stores = DefaultObjectStoreRegistry::new();
-        stores.deregister_store(ObjectStoreUrl::local_filesystem().as_ref()).map_err(invalid)?;
-        let runtime =
-            RuntimeEnvBuilder::from_runtime_env(local.runtime_env()).with_object_store_registry(Arc::new(stores));
-
-        let (this, channels, execution) =
-            (Arc::new(self), Channels::new(security)?, local.config_options().execution.clone());
-        let state = move |WorkerQueryContext { mut builder, headers }| {
-            let options = builder.config().get_or_insert_default().options_mut();
-            // The coordinator has shortened the batches if the query's rows are wide.
-            let batch_size = options.execution.batch_size;
-            options.execution = execution.clone();
-            if batch_size.get() < execution.batch_size.get() {
-                options.execution.batch_size = batch_size;
-            }
-            let session = session.clone();
-            let guard = move |task: WorkerPlanRewriteEvent<'_>| {
-                guard_task(task.plan, session.begin("a stage of a query", None)?)
-                    .map(WorkerPlanRewriteEventResponse::new)
-            };
-            let builder = builder
-                .with_distributed_worker_plan_rewrite_handler(guard)
-                .with_scalar_functions(local.scalar_functions().values().cloned().collect())
-                .with_aggregate_functions(local.aggregate_functions().values().cloned().collect())
-                .with_distributed_user_codec(Codec(Some(Arc::clone(&this))))
-                .with_distributed_channel_resolver(channels.clone());
-            std::future::ready(
-                builder
-                    .with_distributed_option_extension_from_headers::<RingscanOptions>(&headers)
-                    .map(|builder| builder.build()),
-            )
-        };
-        let worker = datafusion_distributed::Worker::from_session_builder(state).with_version(VERSION);
-        let service = worker.with_runtime_env(runtime.build_arc().map_err(invalid)?).into_worker_server();
+        let session = session.build().map_err(invalid)?;
+        let sessions = StageSessions::new(self, &session, Channels::new(security)?).map_err(invalid)?;
+        let worker = datafusion_distributed::Worker::from_session_builder(move |call| ready(sessions.for_stage(call)));
+        let service = worker.with_version(VERSION).into_worker_server();
+        let routes = Routes::new(service).into_axum_router().layer(middleware::from_fn(stages::keep_with_request));
         let token = security.token.clone();
         let admit = move |given: Option<&[u8]>, _: &mut _| match &token {
             Some(token) if !is_same_token(token, given) => Rights::None,
             _ => Rights::All,
         };
-        Listener::bind(Routes::new(service), address, security, Arc::new(admit)).await
+        Listener::bind(Routes::from(routes), address, security, Arc::new(admit)).await
     }
 
     /// Plans are decoded with no way to wait, so this blocks while the paths are checked. The files are opened later.
@@ -157,5 +129,52 @@ impl Worker {
             None => fs::canonicalize(path).ok()?,
         };
         self.roots.iter().any(|root| real.starts_with(root)).then_some(real)
+    }
+}
+
+/// Makes the session on which each stage is decoded and run.
+struct StageSessions {
+    worker: Arc<Worker>,
+    stages: Stages,
+    /// Has the worker's own functions and settings.
+    local: SessionState,
+    runtime: RuntimeEnv,
+    channels: Channels,
+}
+
+impl StageSessions {
+    fn new(worker: Worker, session: &Session, channels: Channels) -> Result<Self, DataFusionError> {
+        let local = session.context().state();
+        // A plan may name DataFusion's own readers and writers of files. They must find no file system.
+        let stores = DefaultObjectStoreRegistry::new();
+        stores.deregister_store(ObjectStoreUrl::local_filesystem().as_ref())?;
+        let runtime = RuntimeEnv { object_store_registry: Arc::new(stores), ..RuntimeEnv::clone(local.runtime_env()) };
+        Ok(Self { worker: Arc::new(worker), stages: Stages::new(session), local, runtime, channels })
+    }
+
+    fn for_stage(&self, call: WorkerQueryContext) -> Result<SessionState, DataFusionError> {
+        let WorkerQueryContext { mut builder, headers } = call;
+        let config = builder.config().get_or_insert_default();
+        let stage = stages::begin(&self.stages, &headers, config)?;
+        let options = config.options_mut();
+        // The coordinator has shortened the batches if the query's rows are wide.
+        let batch_size = options.execution.batch_size;
+        options.execution = self.local.config_options().execution.clone();
+        if batch_size.get() < options.execution.batch_size.get() {
+            options.execution.batch_size = batch_size;
+        }
+        // The session may be kept for longer than the stage.
+        let (runtime, stage) = (stage.runtime(&self.runtime)?, Arc::downgrade(&stage));
+        let guard = move |task: WorkerPlanRewriteEvent<'_>| {
+            stage.upgrade().ok_or(Stopped::Killed)?.guard(task.plan).map(WorkerPlanRewriteEventResponse::new)
+        };
+        let builder = builder
+            .with_runtime_env(runtime)
+            .with_distributed_worker_plan_rewrite_handler(guard)
+            .with_scalar_functions(self.local.scalar_functions().values().cloned().collect())
+            .with_aggregate_functions(self.local.aggregate_functions().values().cloned().collect())
+            .with_distributed_user_codec(Codec(Some(Arc::clone(&self.worker))))
+            .with_distributed_channel_resolver(self.channels.clone());
+        Ok(builder.build())
     }
 }

@@ -237,7 +237,7 @@ impl ScalarUDFImpl for Bounded {
         if self.growth != Growth::Compares || !has_array {
             return self.inner.invoke_with_args(call);
         }
-        // A sort works its keys out on batches that it has kept, which nothing has paced.
+        // An operator that is not paced, such as an exchange, calls it on a whole batch.
         let mut allowed_rows = FIRST_ROWS;
         let distances = in_slices(&query, call.number_rows, &mut allowed_rows, |rows| {
             let args = call.args.iter().map(|argument| match argument {

@@ -1,4 +1,4 @@
-//! Checkpoints in the filter of a nested-loop join, which tries every pair of rows without reading or giving a batch.
+//! Checkpoints in the filter of a join, which may try any number of pairs of rows without reading or giving a batch.
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
@@ -12,7 +12,9 @@ use datafusion::error::Result;
 use datafusion::logical_expr::ColumnarValue;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::joins::utils::JoinFilter;
-use datafusion::physical_plan::joins::{NestedLoopJoinExec, NestedLoopJoinExecBuilder};
+use datafusion::physical_plan::joins::{
+    HashJoinExec, HashJoinExecBuilder, NestedLoopJoinExec, NestedLoopJoinExecBuilder,
+};
 
 use super::Plan;
 use super::pace::{FIRST_ROWS, in_slices};
@@ -20,13 +22,21 @@ use crate::running::Tracked;
 
 /// Any other node stays as it is.
 pub(super) fn guard(node: Plan, query: &Arc<Tracked>) -> Result<Plan> {
-    let Some((join, filter)) = node.downcast_ref::<NestedLoopJoinExec>().and_then(|join| Some((join, join.filter()?)))
-    else {
-        return Ok(node);
+    let sliced = |filter: &JoinFilter| {
+        let expression = Arc::new(Sliced::new(filter.expression(), query));
+        Some(JoinFilter::new(expression, filter.column_indices().to_vec(), Arc::clone(filter.schema())))
     };
-    let sliced = Arc::new(Sliced::new(filter.expression(), query));
-    let filter = JoinFilter::new(sliced, filter.column_indices().to_vec(), Arc::clone(filter.schema()));
-    Ok(Arc::new(NestedLoopJoinExecBuilder::from(join).with_filter(Some(filter)).build()?))
+    if let Some(join) = node.downcast_ref::<NestedLoopJoinExec>()
+        && let Some(filter) = join.filter()
+    {
+        return Ok(Arc::new(NestedLoopJoinExecBuilder::from(join).with_filter(sliced(filter)).build()?));
+    }
+    if let Some(join) = node.downcast_ref::<HashJoinExec>()
+        && let Some(filter) = join.filter()
+    {
+        return HashJoinExecBuilder::from(join).with_filter(sliced(filter)).build_exec();
+    }
+    Ok(node)
 }
 
 #[derive(Debug)]

@@ -6,20 +6,23 @@
 //! | --- | --- |
 //! | `operator` | A loop between two operators |
 //! | `pace` | Expressions, joins and `unnest` that cost much time or memory for each row |
-//! | `join_filter` | A nested-loop join that no pair of rows passes |
+//! | `keys` | Such expressions in a sort or a window |
+//! | `join_filter` | A join that few pairs of rows pass |
 //! | `functions` | One call that makes a huge value, or takes minutes |
-//! | `windows` | An aggregate that gives each row of a window a huge value, or takes long over each |
+//! | `windows` | A function that gives each row of a window a huge value, or takes long over each |
 //! | `cheap` | A costly filter that the scan would try on the engine's threads |
 
 mod cheap;
 mod functions;
 mod join_filter;
+mod keys;
 mod operator;
 mod pace;
 mod windows;
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
+use datafusion::catalog::Session;
 use datafusion::common::tree_node::{Transformed, TreeNodeRecursion};
 use datafusion::error::Result;
 use datafusion::logical_expr::LogicalPlan;
@@ -40,22 +43,26 @@ pub(crate) use self::functions::bound_functions;
 use self::operator::Guarded;
 use self::pace::Paces;
 pub(crate) use self::pace::evaluate;
-pub(crate) use self::windows::guard_windows;
-use crate::running::{Begun, Tracked};
+use crate::running::{Stage, Tracked};
 use crate::source::Distributed;
 
 type Plan = Arc<dyn ExecutionPlan>;
+
+/// Makes the changes that a physical plan does not allow. They come after the optimizer, which would undo some.
+pub(crate) fn guard_logical(plan: LogicalPlan, session: &dyn Session) -> Result<LogicalPlan> {
+    let plan = plan.transform_up_with_subqueries(|node| keys::compute_below(node, session))?.data;
+    Ok(plan.transform_up_with_subqueries(windows::guard_logical_aggregates)?.data)
+}
 
 /// The same plan, with checkpoints in all of it that runs in this process. It shows as it did in `EXPLAIN ANALYZE`.
 pub(crate) fn guard(plan: Plan, query: &Arc<Tracked>, distributed: Option<&Distributed>) -> Result<Plan> {
     guard_node(plan, None, query, distributed)
 }
 
-/// Guards a worker's part of a query. That is stopped when the plan is dropped.
-pub fn guard_task(plan: Plan, begun: Begun) -> Result<Plan> {
-    let query = begun.handle().0;
-    let plan = guard(plan, &query, None)?;
-    Ok(Arc::new(Guarded { _begun: Some(Arc::new(begun)), ..Guarded::new(plan, &query) }))
+/// Guards the plan that a worker has been sent, and has it run on the stage's threads.
+pub(crate) fn guard_stage(plan: Plan, query: &Arc<Tracked>, stage: Weak<Stage>) -> Result<Plan> {
+    let plan = guard(windows::guard_received_aggregates(plan)?, query, None)?;
+    Ok(Arc::new(Guarded { stage: Some(stage), ..Guarded::new(plan, query) }))
 }
 
 /// `output_paces` is set if the node above takes this one's batches in slices.
@@ -75,7 +82,8 @@ fn guard_node(
         guard_node(Arc::clone(child), paces, query, distributed)
     });
     let children = children.collect::<Result<_>>()?;
-    let node = join_filter::guard(replace_children_if_necessary(node, children)?, query)?;
+    let node = replace_children_if_necessary(node, children)?;
+    let node = windows::guard_values(join_filter::guard(node, query)?, query)?;
     Ok(Arc::new(Guarded { input_paces: paced.map(|(_, paces)| paces), output_paces, ..Guarded::new(node, query) }))
 }
 
@@ -105,9 +113,7 @@ impl OptimizerRule for PlanningCheckpoint {
     }
 
     fn rewrite(&self, plan: LogicalPlan, _: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
-        if let Some(query) = Tracked::current() {
-            query.check()?;
-        }
+        Tracked::check_current()?;
         Ok(Transformed::no(plan))
     }
 }

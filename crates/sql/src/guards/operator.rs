@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::fmt;
 use std::pin::Pin;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, ready};
 
 use arrow::array::RecordBatch;
@@ -19,7 +19,7 @@ use futures::{Stream, StreamExt};
 
 use super::Plan;
 use super::pace::{Pace, Paces, Slicer};
-use crate::running::{Begun, Tracked};
+use crate::running::{Stage, Stopped, Tracked};
 
 #[derive(Debug, Clone)]
 pub(super) struct Guarded {
@@ -29,12 +29,13 @@ pub(super) struct Guarded {
     pub(super) input_paces: Option<Paces>,
     /// Set if its batches are handed on in slices.
     pub(super) output_paces: Option<Paces>,
-    pub(super) _begun: Option<Arc<Begun>>,
+    /// Set at the top of a worker's plan, which may be kept for longer than its stage.
+    pub(super) stage: Option<Weak<Stage>>,
 }
 
 impl Guarded {
     pub(super) fn new(inner: Plan, query: &Arc<Tracked>) -> Self {
-        Self { inner, query: Arc::clone(query), input_paces: None, output_paces: None, _begun: None }
+        Self { inner, query: Arc::clone(query), input_paces: None, output_paces: None, stage: None }
     }
 
     fn around(&self, inner: Plan) -> Plan {
@@ -93,6 +94,9 @@ impl ExecutionPlan for Guarded {
     }
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        if let Some(stage) = &self.stage {
+            return Ok(stage.upgrade().ok_or(Stopped::Killed)?.execute(Arc::clone(&self.inner), partition, context));
+        }
         let pace_of = |paces: &Option<Paces>| paces.as_ref()?.get(partition).cloned();
         Ok(Box::pin(GuardedStream {
             batches: self.inner.execute(partition, context)?,

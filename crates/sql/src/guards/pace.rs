@@ -18,7 +18,7 @@ use crate::adapt::compact;
 use crate::running::Tracked;
 
 const SLICE_TIME: Duration = Duration::from_millis(10);
-pub(super) const FIRST_ROWS: usize = 16;
+pub(super) const FIRST_ROWS: usize = 2;
 const GROWTH_MAX: usize = 8;
 
 /// The size of the next slice, after `rows` of the `allowed` ones took `time`.
@@ -130,7 +130,7 @@ impl Slicer {
             self.allowed_rows = next_rows(self.allowed_rows, std::mem::take(&mut self.last_rows), time);
             self.time_since_yield += time;
         }
-        // Where queries share a runtime, as on a worker, the others get their turn.
+        // The other tasks of the runtime get their turn.
         if self.time_since_yield > SLICE_TIME {
             self.time_since_yield = Duration::ZERO;
             context.waker().wake_by_ref();

@@ -5,14 +5,13 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::Duration;
 
 use arrow::array::RecordBatch;
-use datafusion::common::exec_datafusion_err;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::SendableRecordBatchStream;
 use futures::channel::mpsc;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::lanes::Niceness;
-use super::memory::{QueryPool, Turn};
+use super::memory::{CROWDED_OUT, QueryPool, Turn};
 use super::registry::panicked;
 use super::{Begun, QueryState, QueryStream, Stopped, WorkerLost};
 use crate::query::{Prepared, Query};
@@ -67,10 +66,7 @@ impl Execution {
             false => Niceness::Short,
         };
         query.can_start_again.store(this.restart.is_some(), SeqCst);
-        let lane = host.lanes.take(host.cores, niceness);
-        let lane =
-            this.begun.note(lane.map_err(|error| exec_datafusion_err!("cannot start the query's threads: {error}")))?;
-        query.run_on(&lane.threads);
+        let lane = this.begun.take_lane(niceness)?;
         let (mut sender, receiver) = mpsc::channel(0);
         lane.handle.clone().spawn(async move {
             let sent = this.send_all(planned, &mut sender).await;
@@ -170,10 +166,12 @@ impl Execution {
         let Begun { query, host } = &self.begun;
         let Some(restart) = &mut self.restart else { return Err(error) };
         let is_lost = crate::find_cause::<WorkerLost>(&error).is_some() && restart.workers_lost < WORKERS_LOST_MAX;
-        let is_short_of_memory = matches!(error.find_root(), DataFusionError::ResourcesExhausted(_));
+        let is_refused = match error.find_root() {
+            DataFusionError::ResourcesExhausted(cause) => self.pool.is_crowded_out() || cause.contains(CROWDED_OUT),
+            _ => false,
+        };
         let is_evicted = query.must_start_again.load(SeqCst) && Stopped::of(&error).is_some();
-        let is_crowded_out =
-            (is_evicted || (is_short_of_memory && self.pool.is_crowded_out())) && restart.turn.is_none();
+        let is_crowded_out = (is_evicted || is_refused) && restart.turn.is_none();
         if !is_lost && !is_crowded_out {
             return Err(error);
         }

@@ -23,6 +23,8 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::Tracked;
 
+/// In the errors of a query that is crowded out. Only their text gets from a worker to its coordinator.
+pub(super) const CROWDED_OUT: &str = "other queries have taken the memory";
 /// A query with less than this takes no share from the others.
 const SHARING_BYTES_MIN: usize = 1 << 20;
 /// How long a query whose turn it is waits for the others to make room. A paused one never would.
@@ -115,6 +117,10 @@ impl QueryPool {
         self.is_crowded_out.load(Relaxed)
     }
 
+    pub(super) fn has_claim(&self) -> bool {
+        self.budget.accounts.lock().get(&self.id).is_some_and(|account| account.claimed_bytes > 0)
+    }
+
     /// Keeps all that the query could have alone, and waits until the others have spilled, failed or finished.
     pub(super) async fn claim(&self) {
         self.change(|account| account.claimed_bytes = self.bytes_max);
@@ -132,6 +138,11 @@ impl QueryPool {
     pub(super) fn note_first_row(&self) {
         self.cannot_restart.store(true, Relaxed);
         self.change(|account| account.claimed_bytes = 0);
+    }
+
+    /// The query has ended, so what it still holds crowds nobody out.
+    pub(super) fn close(&self) {
+        self.budget.accounts.lock().remove(&self.id);
     }
 
     fn change(&self, change: impl FnOnce(&mut Account)) {
@@ -239,10 +250,11 @@ impl MemoryPool for QueryPool {
         }
         self.is_crowded_out.fetch_or(fits_alone, Relaxed);
         let [more, held, limit] = [bytes, own.bytes, self.bytes_max].map(|bytes| Size(bytes as u64));
-        resources_err!(
-            "{} needs {more} more, and the query has {held} of at most {limit}",
-            reservation.consumer().name()
-        )
+        let need = format!("{} needs {more} more", reservation.consumer().name());
+        if self.is_crowded_out() {
+            return resources_err!("{need}, and {CROWDED_OUT}; the query has {held} of at most {limit}");
+        }
+        resources_err!("{need}, and the query has {held} of at most {limit}")
     }
 
     fn reserved(&self) -> usize {
@@ -262,6 +274,6 @@ impl fmt::Display for QueryPool {
 
 impl Drop for QueryPool {
     fn drop(&mut self) {
-        self.budget.accounts.lock().remove(&self.id);
+        self.close();
     }
 }

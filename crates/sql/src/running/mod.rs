@@ -7,6 +7,8 @@
 //!         ▲
 //!         └── watch: deadlines, time slices, the memory backstop
 //! ```
+//!
+//! A worker has no gate. The `stages` that it is sent of one query are tracked as one query, on one lane.
 
 mod backstop;
 mod execution;
@@ -16,6 +18,7 @@ mod lines;
 mod memory;
 mod record;
 mod registry;
+mod stages;
 mod stopped;
 mod stream;
 mod tracked;
@@ -29,10 +32,11 @@ use self::gate::Gate;
 pub use self::gate::Overloaded;
 use self::lanes::Lanes;
 pub(crate) use self::lines::{Demand, LineLimits};
-pub(crate) use self::memory::Budget;
+pub(crate) use self::memory::{Budget, QueryPool};
 pub use self::record::{QueryRecord, QueryState};
 pub use self::registry::Begun;
 pub(crate) use self::registry::{QueryLog, Registry};
+pub use self::stages::{Stage, Stages, Terms};
 pub use self::stopped::{Stopped, WorkerLost};
 pub use self::stream::{QueryHandle, QueryStream};
 pub(crate) use self::tracked::Tracked;

@@ -9,6 +9,7 @@ use datafusion::common::{exec_datafusion_err, plan_err};
 use datafusion::error::{DataFusionError, Result};
 use parking_lot::Mutex;
 
+use super::lanes::{Lane, Niceness};
 use super::{Host, QueryHandle, QueryRecord, QueryState, Stopped, Tracked};
 use crate::tenant::Caller;
 
@@ -127,6 +128,15 @@ impl Begun {
             self.query.end(Err(error));
         }
         result
+    }
+
+    /// Gives the query threads of its own, or ends it.
+    pub(super) fn take_lane(&self, niceness: Niceness) -> Result<Lane> {
+        let lane = self.host.lanes.take(self.host.cores, niceness);
+        let lane =
+            self.note(lane.map_err(|error| exec_datafusion_err!("cannot start the query's threads: {error}")))?;
+        self.query.run_on(&lane.threads);
+        Ok(lane)
     }
 
     /// Ends a query that was only described, and leaves no record of it.

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use arrow::compute::SortOptions;
 use arrow::datatypes::SchemaRef;
 use datafusion::common::exec_datafusion_err;
-use datafusion::config::ConfigOptions;
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::error::Result;
 use datafusion::physical_expr::projection::ProjectionExprs;
@@ -19,6 +18,7 @@ use serde::{Deserialize, Serialize};
 use super::{Opening, RingscanSource};
 use crate::compute::{CallKind, Computed, ScanAggregate};
 use crate::external;
+use crate::running::Terms;
 use crate::scan_filter::Filter;
 
 /// An extension of the config of a session whose plans run on workers.
@@ -26,8 +26,8 @@ use crate::scan_filter::Filter;
 pub struct Distributed {
     /// Gives a table, by its name, the types that can travel.
     pub adapt: fn(&str, Provider) -> Result<Provider>,
-    /// Has a query's workers make batches of at most this many rows.
-    pub send_batch_rows: fn(&mut ConfigOptions, usize),
+    /// Has the workers of one run of a query make batches of at most this many rows, and keep to these terms.
+    pub send_terms: fn(&mut SessionConfig, usize, &Terms) -> Result<()>,
     /// Whether a node stands for work that other processes do.
     pub is_remote: fn(&dyn ExecutionPlan) -> bool,
     /// The scan that a node has shared out among workers, or else the node itself.

@@ -7,11 +7,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use bytes::Bytes;
-use datafusion::error::{DataFusionError, Result};
+use datafusion::error::Result;
 use datafusion::execution::{SpillFile, SpillWriter};
-use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
+use futures::stream::{self, BoxStream, StreamExt};
 
 use super::{Folder, PAST_LIMIT, cannot_spill};
+use crate::threads::blocking;
 
 const READ_BYTES: usize = 128 << 10;
 
@@ -66,9 +67,9 @@ impl SpillFile for Spill {
         let this = self.clone();
         let pieces = stream::try_unfold(None, move |file| {
             let this = this.clone();
-            async move { tokio::task::spawn_blocking(move || this.read_more(file)).await? }
+            async move { blocking(move || Ok(this.read_more(file)?)).await.map_err(io::Error::from)? }
         });
-        Ok(pieces.map_err(DataFusionError::IoError).boxed())
+        Ok(pieces.boxed())
     }
 
     fn open_writer(&self) -> Result<Box<dyn SpillWriter>> {

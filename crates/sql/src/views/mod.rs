@@ -24,9 +24,10 @@ use ringscan::internal::conflict_of;
 pub(crate) use self::barrier::{PushSafeFilters, has_barrier};
 pub(crate) use self::confined::{Confined, Explaining};
 pub use self::exec::ViewExec;
-use crate::running::{QueryState, WorkerLost};
+use crate::guards::guard_logical;
+use crate::running::{QueryState, Tracked, WorkerLost};
 
-/// DataFusion's planner, which knows barriers too.
+/// DataFusion's planner, which knows barriers too, and readies the plan of a guarded query for its checkpoints.
 #[derive(Debug)]
 pub struct Planner;
 
@@ -34,7 +35,10 @@ pub struct Planner;
 impl QueryPlanner for Planner {
     async fn create_physical_plan(&self, plan: &LogicalPlan, session: &dyn Session) -> Result<Arc<dyn ExecutionPlan>> {
         let planner = DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(barrier::BarrierPlanner)]);
-        planner.create_physical_plan(plan, session).await
+        if Tracked::current().is_none() {
+            return planner.create_physical_plan(plan, session).await;
+        }
+        planner.create_physical_plan(&guard_logical(plan.clone(), session)?, session).await
     }
 }
 

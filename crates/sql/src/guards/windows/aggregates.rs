@@ -1,42 +1,69 @@
-//! Checkpoints in the aggregates of windows, which DataFusion works out for a whole partition in one step.
+//! Guards an aggregate that gives each row of a window a huge value, or takes long over each.
 
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
-use arrow::datatypes::{DataType, FieldRef};
-use datafusion::common::resources_err;
+use arrow::datatypes::{DataType, FieldRef, SchemaRef};
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::error::Result;
 use datafusion::logical_expr::expr::WindowFunctionParams;
 use datafusion::logical_expr::function::AccumulatorArgs;
 use datafusion::logical_expr::{
-    Accumulator, AggregateUDF, AggregateUDFImpl, Expr, LogicalPlan, ReversedUDAF, Signature, WindowFunctionDefinition,
+    Accumulator, AggregateUDF, AggregateUDFImpl, Expr, ExprSchemable, LogicalPlan, ReversedUDAF, Signature,
+    WindowFunctionDefinition,
 };
+use datafusion::physical_expr::window::{PlainAggregateWindowExpr, SlidingAggregateWindowExpr};
+use datafusion::physical_plan::windows::create_window_expr;
 use datafusion::scalar::ScalarValue;
-use ringscan::internal::Size;
 
+use super::{Window, check_copies, own_bytes};
 use crate::running::Tracked;
 
-/// These take the same time and room for each row. Other rules know them by their types, so they stay as they are.
-const PLAIN: [&str; 5] = ["count", "sum", "avg", "min", "max"];
-
-pub(crate) fn guard_windows(plan: LogicalPlan) -> Result<LogicalPlan> {
-    let guarded = plan.transform_up_with_subqueries(|node| match node {
-        LogicalPlan::Window(_) => node.map_expressions(|expression| expression.transform_up(guard_call)),
-        _ => Ok(Transformed::no(node)),
-    });
-    Ok(guarded?.data)
+/// Whether it takes the same time and room for each row. Physical rules know some of these by their types.
+fn is_plain(function: &AggregateUDF, result: &DataType) -> bool {
+    result.is_primitive() && ["count", "count_if", "sum", "avg", "min", "max"].contains(&function.name())
 }
 
-fn guard_call(mut expression: Expr) -> Result<Transformed<Expr>> {
-    if let Expr::WindowFunction(call) = &mut expression
-        && let WindowFunctionDefinition::AggregateUDF(function) = &mut call.fun
-        && !PLAIN.contains(&function.name())
-    {
-        *function = guarded(function);
-        return Ok(Transformed::yes(expression));
-    }
-    Ok(Transformed::no(expression))
+/// Any node but a window stays as it is.
+pub(in crate::guards) fn guard_logical_aggregates(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    let LogicalPlan::Window(window) = &node else { return Ok(Transformed::no(node)) };
+    let input = Arc::clone(window.input.schema());
+    let guard_call = |mut expression: Expr| {
+        let result = expression.get_type(&input).unwrap_or(DataType::Null);
+        if let Expr::WindowFunction(call) = &mut expression
+            && let WindowFunctionDefinition::AggregateUDF(function) = &mut call.fun
+            && !is_plain(function, &result)
+        {
+            *function = guarded(function);
+            return Ok(Transformed::yes(expression));
+        }
+        Ok(Transformed::no(expression))
+    };
+    node.map_expressions(|expression| match expression {
+        Expr::Alias(_) => expression.map_children(guard_call),
+        call => guard_call(call),
+    })
+}
+
+/// Makes the window again, as it was made from its bytes. Those have no `FILTER`, so such a window is never sent.
+pub(super) fn guard_received(window: &Window, input: &SchemaRef) -> Result<Window> {
+    let plain = window.as_any().downcast_ref().map(PlainAggregateWindowExpr::get_aggregate_expr);
+    let sliding = window.as_any().downcast_ref().map(SlidingAggregateWindowExpr::get_aggregate_expr);
+    let Some(call) = plain.or(sliding).filter(|call| !is_plain(call.fun(), call.field().data_type())) else {
+        return Ok(Arc::clone(window));
+    };
+    create_window_expr(
+        &WindowFunctionDefinition::AggregateUDF(guarded(&Arc::new(call.fun().clone()))),
+        window.name().into(),
+        &window.expressions(),
+        window.partition_by(),
+        window.order_by(),
+        Arc::clone(window.get_window_frame()),
+        Arc::clone(input),
+        call.ignore_nulls(),
+        call.is_distinct(),
+        None,
+    )
 }
 
 fn guarded(function: &Arc<AggregateUDF>) -> Arc<AggregateUDF> {
@@ -112,9 +139,8 @@ impl Accumulator for GuardedAccumulator {
         let (value, rows) = (self.inner.evaluate()?, std::mem::take(&mut self.new_rows));
         let Some(query) = Tracked::current() else { return Ok(value) };
         query.checkpoint()?;
-        let bytes = if rows > 1 { rows.saturating_mul(own_bytes(&value)) } else { 0 };
-        if bytes > query.memory_bytes_max {
-            return resources_err!("a window's values would take {}, since each row gets its own", Size(bytes as u64));
+        if rows > 1 {
+            check_copies(rows.saturating_mul(own_bytes(&value)), &query)?;
         }
         Ok(value)
     }
@@ -137,20 +163,5 @@ impl Accumulator for GuardedAccumulator {
 
     fn supports_retract_batch(&self) -> bool {
         self.inner.supports_retract_batch()
-    }
-}
-
-/// What each copy of a value takes in an array, without what it shares with others.
-fn own_bytes(value: &ScalarValue) -> usize {
-    match value {
-        ScalarValue::List(list) => {
-            let items = list.value(0);
-            let width = items.data_type().primitive_width();
-            if items.data_type().is_string() && *items.data_type() != DataType::Utf8View {
-                return items.to_data().get_slice_memory_size().unwrap_or(0);
-            }
-            items.len() * width.unwrap_or(4)
-        }
-        other => other.try_as_str().flatten().map_or(0, str::len),
     }
 }

@@ -1,0 +1,215 @@
+//! The stages of queries that a worker runs for their coordinators.
+//!
+//! All the stages that it has of one query share a lane, a memory pool and a heap account, as a whole query does on a server.
+//! The coordinator keeps the line and the deadline, and starts a query again if it is crowded out here.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Weak};
+
+use arrow::array::RecordBatch;
+use datafusion::common::resources_err;
+use datafusion::common::runtime::SpawnedTask;
+use datafusion::error::Result;
+use datafusion::execution::runtime_env::RuntimeEnv;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use futures::future::{BoxFuture, Shared};
+use futures::{FutureExt, TryStreamExt, stream};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::runtime::Handle;
+use tokio::sync::mpsc;
+
+use super::lanes::{Lane, Niceness};
+use super::memory::{CROWDED_OUT, QueryPool};
+use super::registry::panicked;
+use super::{Begun, Tracked};
+use crate::{Session, Tenant, guards, spills};
+
+type Plan = Arc<dyn ExecutionPlan>;
+/// `None` is the end of the rows.
+type Message = Result<Option<RecordBatch>>;
+
+/// What a coordinator tells its workers of the memory that one run of a query may have.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Terms {
+    tenant: String,
+    tenant_bytes_max: usize,
+    merged_spills_max: usize,
+    /// Whether it has been crowded out, and this run is its turn at the memory.
+    has_turn: bool,
+}
+
+impl Terms {
+    pub(crate) fn of(query: &Tracked, pool: &QueryPool, merged_spills_max: usize) -> Self {
+        let (tenant, tenant_bytes_max) = (query.caller.tenant_name().into(), query.caller.memory_bytes_max());
+        Self { tenant, tenant_bytes_max, merged_spills_max, has_turn: pool.has_claim() }
+    }
+}
+
+/// For a plan that is run on a session's context directly.
+impl Default for Terms {
+    fn default() -> Self {
+        Self { tenant: String::new(), tenant_bytes_max: usize::MAX, merged_spills_max: usize::MAX, has_turn: false }
+    }
+}
+
+/// The stages on one worker.
+pub struct Stages {
+    session: Session,
+    runs: Mutex<HashMap<u64, Weak<Run>>>,
+}
+
+impl Stages {
+    /// They share the limits of `session`.
+    pub fn new(session: &Session) -> Self {
+        Self { session: session.isolated(), runs: Mutex::default() }
+    }
+
+    /// Adds a stage to the run that has this id. A run is stopped when its last stage is dropped.
+    pub fn begin(&self, run_id: u64, terms: &Terms) -> Result<Arc<Stage>> {
+        let mut runs = self.runs.lock();
+        runs.retain(|_, run| run.strong_count() > 0);
+        let run = match runs.get(&run_id).and_then(Weak::upgrade) {
+            Some(run) => run,
+            None => Arc::new(Run::begin(&self.session, terms)?),
+        };
+        runs.insert(run_id, Arc::downgrade(&run));
+        run.silent_stages.fetch_add(1, SeqCst);
+        Ok(Arc::new(Stage { run, is_silent: true.into() }))
+    }
+}
+
+/// A worker's share of one run of a query.
+struct Run {
+    begun: Begun,
+    pool: Arc<QueryPool>,
+    merged_spills_max: usize,
+    /// `None` only while this is dropped.
+    lane: Option<Lane>,
+    threads: Handle,
+    /// Ready once there is room for it.
+    room: Shared<BoxFuture<'static, ()>>,
+    /// Those that have given no row. When there is none, the coordinator may have given one, and then cannot start again.
+    silent_stages: AtomicUsize,
+}
+
+impl Run {
+    fn begin(session: &Session, terms: &Terms) -> Result<Self> {
+        let tenant = Tenant::new(&terms.tenant).with_query_memory_bytes(terms.tenant_bytes_max);
+        let begun = session.for_tenant(tenant).begin("stages of a query", None)?;
+        let Begun { query, host } = &begun;
+        let (pool, lane) = (host.budget.pool(Some(query)), begun.take_lane(Niceness::Short)?);
+        query.can_start_again.store(!terms.has_turn, SeqCst);
+
+        let (host, tenant) = (Arc::clone(host), terms.tenant.clone());
+        let claimant = terms.has_turn.then(|| Arc::clone(&pool));
+        let room = async move {
+            host.lanes.wait_for_stopped(&tenant).await;
+            if let Some(pool) = claimant {
+                pool.claim().await;
+            }
+        };
+        Ok(Self {
+            begun,
+            pool,
+            merged_spills_max: terms.merged_spills_max,
+            threads: lane.handle.clone(),
+            lane: Some(lane),
+            room: room.boxed().shared(),
+            silent_stages: AtomicUsize::new(0),
+        })
+    }
+}
+
+impl Drop for Run {
+    fn drop(&mut self) {
+        self.pool.close();
+        // If it is still at work, dropping `begun` stops it.
+        if let Some(lane) = self.lane.take()
+            && lane.handle.metrics().num_alive_tasks() == 0
+        {
+            self.begun.query.end(Ok(()));
+            self.begun.host.lanes.put_back(lane);
+        }
+    }
+}
+
+/// One plan that a worker has been sent. It is kept for as long as the coordinator wants its rows.
+pub struct Stage {
+    run: Arc<Run>,
+    is_silent: AtomicBool,
+}
+
+impl Stage {
+    /// The worker's runtime, with the memory that this stage may use.
+    pub fn runtime(&self, worker: &RuntimeEnv) -> Result<Arc<RuntimeEnv>> {
+        let disk_manager = spills::merging_at_most(self.run.merged_spills_max, &worker.disk_manager)?;
+        Ok(Arc::new(RuntimeEnv { memory_pool: self.run.pool.clone(), disk_manager, ..worker.clone() }))
+    }
+
+    /// The same plan, with checkpoints, which runs on the query's own threads. It does not keep the stage.
+    pub fn guard(self: &Arc<Self>, plan: Plan) -> Result<Plan> {
+        guards::guard_stage(plan, &self.run.begun.query, Arc::downgrade(self))
+    }
+
+    /// Starts a partition of the plan on the lane. Dropping the stream ends that at its next wait.
+    pub(crate) fn execute(
+        self: Arc<Self>,
+        plan: Plan,
+        partition: usize,
+        context: Arc<TaskContext>,
+    ) -> SendableRecordBatchStream {
+        let (schema, room, stage) = (plan.schema(), self.run.room.clone(), Arc::downgrade(&self));
+        let (sender, receiver) = mpsc::channel::<Message>(1);
+        let work = async move {
+            room.await;
+            let sent = async { send_all(plan.execute(partition, context)?, &sender, &stage).await }.await;
+            let _ = sender.send(sent.map(|()| None)).await;
+        };
+        let _entered = self.run.threads.enter();
+        let state = (receiver, Arc::clone(&self.run.begun.query), SpawnedTask::spawn(work));
+        let batches = stream::try_unfold(state, async |(mut receiver, query, task)| {
+            let batch = receive(&mut receiver, &query).await?;
+            Ok(batch.map(|batch| (batch, (receiver, query, task))))
+        });
+        Box::pin(RecordBatchStreamAdapter::new(schema, batches))
+    }
+
+    /// One of its partitions has given a row, or has ended.
+    fn note_answer(&self) {
+        if self.is_silent.swap(false, SeqCst) && self.run.silent_stages.fetch_sub(1, SeqCst) == 1 {
+            self.run.begun.query.can_start_again.store(false, SeqCst);
+            self.run.pool.note_first_row();
+        }
+    }
+}
+
+async fn send_all(
+    mut batches: SendableRecordBatchStream,
+    sender: &mpsc::Sender<Message>,
+    stage: &Weak<Stage>,
+) -> Result<()> {
+    loop {
+        let batch = batches.try_next().await?;
+        if batch.as_ref().is_none_or(|batch| batch.num_rows() > 0)
+            && let Some(stage) = stage.upgrade()
+        {
+            stage.note_answer();
+        }
+        if batch.is_none() || sender.send(Ok(batch)).await.is_err() {
+            return Ok(());
+        }
+    }
+}
+
+async fn receive(receiver: &mut mpsc::Receiver<Message>, query: &Arc<Tracked>) -> Message {
+    // Only a panic or a stop closes the channel without a last message. Neither may pass for the end of the rows.
+    let message = query.attend(async { receiver.recv().await.unwrap_or_else(|| Err(panicked())) }).await;
+    if message.is_err() && query.must_start_again.load(SeqCst) {
+        return resources_err!("{CROWDED_OUT} of a worker");
+    }
+    message
+}
