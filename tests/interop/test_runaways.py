@@ -72,20 +72,20 @@ def test_a_deadline_ends_any_query_and_frees_its_processor(start, t, sql):
 
 
 def cluster(start, t, *flags, count=2):
-    """Workers that have these flags, and the flag that names them."""
+    """Workers that have these flags, and the flags that name them."""
     workers = [start("worker", "--root", t.rpartition("=")[2], *flags) for _ in range(count)]
-    return workers, "--workers=" + ",".join(worker.url for worker in workers)
+    return workers, ["--workers", ",".join(worker.url for worker in workers)] if workers else []
 
 
 @pytest.mark.parametrize("sql", HOGS)
 def test_a_deadline_frees_the_processors_of_workers(start, t, sql):
     workers, spread = cluster(start, t)
-    assert_is_ended_in_time(start("serve", t, spread, "--query-timeout", "2s"), sql, workers)
+    assert_is_ended_in_time(start("serve", t, *spread, "--query-timeout", "2s"), sql, workers)
 
 
 def test_a_worker_serves_others_beside_hogs_and_stops_those_whose_coordinator_dies(start, t):
     [worker], spread = cluster(start, t, count=1)
-    doomed, other = start("serve", t, spread), start("serve", t, spread)
+    doomed, other = start("serve", t, *spread), start("serve", t, *spread)
     for sql in HOGS[0], HOGS[4]:
         doomed.begin(sql)
     eventually(lambda: worker.cpu_seconds() > 3)
@@ -187,7 +187,7 @@ def test_a_query_that_multiplies_its_rows_answers_or_is_refused_within_the_formu
 
 def test_a_worker_answers_or_refuses_such_a_query_within_the_formula(start, t):
     [worker], spread = cluster(start, t, "--query-memory", "128MiB", count=1)
-    server = start("serve", t, spread, "--query-memory", "128MiB", "--query-timeout", "5s")
+    server = start("serve", t, *spread, "--query-memory", "128MiB", "--query-timeout", "5s")
     server.ask("SELECT max(s), max(k) FROM t")
     assert_holds_the_formula(worker, server, [sql for sql in GLUTTONS if "FROM t" in sql])
 
@@ -231,7 +231,7 @@ def test_costly_keys_and_guarded_windows_give_the_rows_of_an_unguarded_query(sta
         f"""SELECT g % 5 a, string_agg(DISTINCT left({text}, 3), ',' ORDER BY left({text}, 3)) b,
             first_value(id ORDER BY {text}) c FROM few GROUP BY ROLLUP (g % 5) ORDER BY 1""",
     ]
-    servers = start("serve", t), start("serve", t, cluster(start, t)[1])
+    servers = start("serve", t), start("serve", t, *cluster(start, t)[1])
     for sql in queries:
         expected = table("sql", f"{few} {sql}", t)
         for server in servers:
@@ -258,30 +258,31 @@ def test_rows_from_parquet_count_for_their_own_query_on_threads_that_another_has
         "SELECT count(*), min(a.s) FROM t a JOIN t b ON a.k = b.k WHERE a.id < 60000 AND b.id < 200000",
     ],
 )
-@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("workers", [0, 1])
 def test_sorts_aggregates_and_joins_do_not_fail_because_others_run(start, t, sql, workers):
-    spread = [cluster(start, t, "--query-memory", "16MiB", count=workers)[1]] if workers else []
+    _, spread = cluster(start, t, "--query-memory", "16MiB", count=workers)
     server = start("serve", t, *spread, "--query-memory", "16MiB", "--max-queries", 6)
     alone = server.ask(sql)
     with ThreadPoolExecutor(6) as pool:
-        assert all(rows.equals(alone) for rows in pool.map(server.ask, [sql] * 6))
+        assert all(rows.equals(alone) for rows in pool.map(server.ask, [sql] * (18 if workers else 6)))
 
 
-def test_a_tenants_memory_limit_holds_on_workers_whatever_its_name(start, t, tmp_path):
+@pytest.mark.parametrize("has_worker", [False, True])
+def test_a_tenant_of_any_name_is_held_to_its_memory_and_can_sort_in_it(start, t, tmp_path, has_worker):
     for name in "small", "large":
         (tmp_path / name).write_text(name)
     (tmp_path / "ringscan.toml").write_text(
         '[tenants."zürich"]\ntoken_file = "small"\ntables = ["t"]\nquery_memory = "16MiB"\n'
-        '[tenants.acme]\ntoken_file = "large"\ntables = ["t"]\n'
+        '[tenants.acme]\ntoken_file = "large"\nadmin = true\n'
     )
-    [worker], spread = cluster(start, t, count=1)
-    server = start("serve", t, "--config", tmp_path / "ringscan.toml", spread)
+    workers, spread = cluster(start, t, count=int(has_worker))
+    server = start("serve", t, "--config", tmp_path / "ringscan.toml", *spread)
     join = "SELECT count(*), min(a.s < b.s) FROM t a JOIN t b ON a.k = b.k"
     assert "more memory" in server.with_token("small").refusal(join)
     assert server.with_token("large").values(join) == [4 * ROWS]
     in_order = server.with_token("small").values("SELECT s FROM t WHERE id < 600000 ORDER BY s")
     assert len(in_order) == 600_000 and in_order == sorted(in_order)
-    assert 'group="zürich"' in worker.get("/metrics")
+    assert 'group="zürich"' in [*workers, server][0].with_token("large").get("/metrics")
 
 
 def test_spills_have_a_limit_whose_error_names_the_flag(start, t):

@@ -67,6 +67,13 @@ impl BatchSize {
     }
 }
 
+/// Each partition of a sort sets some memory aside before it starts. This keeps that a small part of what the query may have.
+pub(crate) fn fit_sorts(config: &mut ConfigOptions, memory_bytes: usize) {
+    let execution = &mut config.execution;
+    let bytes_max = memory_bytes / BATCHES_PER_PARTITION / execution.target_partitions.max(1);
+    execution.sort_spill_reservation_bytes = execution.sort_spill_reservation_bytes.min(bytes_max);
+}
+
 fn reserved_row_bytes(schema: &Schema) -> usize {
     schema.fields().iter().map(|field| field.data_type().primitive_width().unwrap_or(VIEW_BYTES)).sum()
 }

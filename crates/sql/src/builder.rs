@@ -12,7 +12,7 @@ use ringscan::internal::limits;
 use ringscan::{Engine, Table};
 use ringscan_datafusion_fixes::{batch_windows_rule, with_session_rules};
 
-use crate::batch_size::SizeFilterBatches;
+use crate::batch_size::{SizeFilterBatches, fit_sorts};
 use crate::catalog::PathTables;
 use crate::guards::{PlanningCheckpoint, bound_functions};
 use crate::running::{Budget, Host, LineLimits, QueryLog};
@@ -146,10 +146,7 @@ impl SessionBuilder {
         if config.options().extensions.get::<RingscanOptions>().is_none() {
             config = config.with_option_extension(RingscanOptions::default());
         }
-        // Each partition of a sort sets this much aside before it starts.
-        let reserved = memory_bytes / 32 / config.target_partitions();
-        let execution = &mut config.options_mut().execution;
-        execution.sort_spill_reservation_bytes = execution.sort_spill_reservation_bytes.min(reserved);
+        fit_sorts(config.options_mut(), memory_bytes);
 
         let distributed = config.get_extension::<Distributed>();
         let state = SessionStateBuilder::new().with_config(config).with_runtime_env(runtime).with_default_features();

@@ -21,7 +21,7 @@ use datafusion::physical_plan::{ExecutionPlan, execute_stream, execute_stream_pa
 use futures::{StreamExt, stream};
 use tracing::{Instrument, Span};
 
-use crate::batch_size::{BatchSize, SizeFilterBatches};
+use crate::batch_size::{BatchSize, SizeFilterBatches, fit_sorts};
 use crate::early_states::with_early_states;
 use crate::formats::{OtherSource, OtherTable};
 use crate::running::{Begun, Demand, Execution, Host, QueryPool, QueryStream, Terms, Tracked};
@@ -263,6 +263,7 @@ impl Query {
         let distributed = state.config().get_extension::<Distributed>();
         let size = BatchSize::of(&self.plan, state.config_options(), query.memory_bytes_max, distributed.as_deref())?;
         let mut config = state.config().clone().with_batch_size(size.rows).with_extension(Arc::clone(query));
+        fit_sorts(config.options_mut(), query.caller.memory_bytes_max());
         if let Some(distributed) = distributed {
             (distributed.send_terms)(&mut config, size.rows, &Terms::of(query, &pool, size.merged_spills_max))?;
         }

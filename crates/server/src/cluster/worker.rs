@@ -163,8 +163,9 @@ impl StageSessions {
         if batch_size.get() < options.execution.batch_size.get() {
             options.execution.batch_size = batch_size;
         }
+        let runtime = stage.fit(options, &self.runtime)?;
         // The session may be kept for longer than the stage.
-        let (runtime, stage) = (stage.runtime(&self.runtime)?, Arc::downgrade(&stage));
+        let stage = Arc::downgrade(&stage);
         let guard = move |task: WorkerPlanRewriteEvent<'_>| {
             stage.upgrade().ok_or(Stopped::Killed)?.guard(task.plan).map(WorkerPlanRewriteEventResponse::new)
         };

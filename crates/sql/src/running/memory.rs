@@ -136,8 +136,13 @@ impl QueryPool {
 
     /// The query has given a row, so it cannot start again, and its turn is over.
     pub(super) fn note_first_row(&self) {
-        self.cannot_restart.store(true, Relaxed);
+        self.note_no_restart();
         self.change(|account| account.claimed_bytes = 0);
+    }
+
+    /// A refusal would now fail the query.
+    pub(super) fn note_no_restart(&self) {
+        self.cannot_restart.store(true, Relaxed);
     }
 
     /// The query has ended, so what it still holds crowds nobody out.

@@ -10,6 +10,7 @@ use std::sync::{Arc, Weak};
 use arrow::array::RecordBatch;
 use datafusion::common::resources_err;
 use datafusion::common::runtime::SpawnedTask;
+use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
@@ -26,6 +27,7 @@ use super::lanes::{Lane, Niceness};
 use super::memory::{CROWDED_OUT, QueryPool};
 use super::registry::panicked;
 use super::{Begun, Tracked};
+use crate::batch_size::fit_sorts;
 use crate::{Session, Tenant, guards, spills};
 
 type Plan = Arc<dyn ExecutionPlan>;
@@ -92,7 +94,7 @@ struct Run {
     threads: Handle,
     /// Ready once there is room for it.
     room: Shared<BoxFuture<'static, ()>>,
-    /// Those that have given no row. When there is none, the coordinator may have given one, and then cannot start again.
+    /// Those that have given no row. When there is none, the coordinator may have given one, which ends the query's turn.
     silent_stages: AtomicUsize,
 }
 
@@ -144,8 +146,9 @@ pub struct Stage {
 }
 
 impl Stage {
-    /// The worker's runtime, with the memory that this stage may use.
-    pub fn runtime(&self, worker: &RuntimeEnv) -> Result<Arc<RuntimeEnv>> {
+    /// Fits the worker's settings and its runtime to the memory that this stage may use.
+    pub fn fit(&self, config: &mut ConfigOptions, worker: &RuntimeEnv) -> Result<Arc<RuntimeEnv>> {
+        fit_sorts(config, self.run.begun.query.memory_bytes_max);
         let disk_manager = spills::merging_at_most(self.run.merged_spills_max, &worker.disk_manager)?;
         Ok(Arc::new(RuntimeEnv { memory_pool: self.run.pool.clone(), disk_manager, ..worker.clone() }))
     }
@@ -180,8 +183,12 @@ impl Stage {
 
     /// One of its partitions has given a row, or has ended.
     fn note_answer(&self) {
-        if self.is_silent.swap(false, SeqCst) && self.run.silent_stages.fetch_sub(1, SeqCst) == 1 {
-            self.run.begun.query.can_start_again.store(false, SeqCst);
+        if !self.is_silent.swap(false, SeqCst) {
+            return;
+        }
+        // A later error would reach the coordinator behind this row.
+        self.run.pool.note_no_restart();
+        if self.run.silent_stages.fetch_sub(1, SeqCst) == 1 {
             self.run.pool.note_first_row();
         }
     }
