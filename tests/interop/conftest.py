@@ -15,6 +15,7 @@ import urllib.request
 from pathlib import Path
 
 import adbc_driver_flightsql.dbapi as flight_sql
+import numpy as np
 import pyarrow as pa
 import pytest
 from pyarrow import flight
@@ -22,6 +23,7 @@ from pyarrow import flight
 ROOT = Path(__file__).resolve().parents[2]
 BINARY = os.environ.get("RINGSCAN", ROOT / "target/debug/ringscan")
 SAMPLE = ROOT / "samples/events.arrow"
+FILE_ROWS = 1 << 18
 ENDLESS = "SELECT sum(value % 7) FROM range(1000000000000000)"
 
 
@@ -227,6 +229,38 @@ def start():
             process.wait()
         service.reader.join()
         print(*service.log[-50:], sep="")
+
+
+def cluster(start, t, *flags, count=2):
+    """Workers for the table `t` that have these flags, and the flags that name them."""
+    workers = [start("worker", "--root", t.rpartition("=")[2], *flags) for _ in range(count)]
+    return workers, ["--workers", ",".join(worker.url for worker in workers)] if workers else []
+
+
+@pytest.fixture(scope="session")
+def t(tmp_path_factory):
+    """The flag for a table of a million rows, in which `k` is random, `g` is small and `s` is `k` as text."""
+    folder, random = tmp_path_factory.mktemp("t"), np.random.default_rng(1)
+    for file in range(4):
+        k = random.integers(0, 1 << 60, FILE_ROWS)
+        columns = {
+            "id": np.arange(FILE_ROWS) + file * FILE_ROWS,
+            "k": k,
+            "g": k % 1000,
+            "s": pa.array(k).cast(pa.string()),
+        }
+        write(folder / f"{file}.arrow", columns)
+    return f"--table=t={folder}"
+
+
+@pytest.fixture(scope="session")
+def large(tmp_path_factory):
+    """A table that is too large for a query of all its rows to count as short."""
+    folder = tmp_path_factory.mktemp("large")
+    for file in range(4):
+        write(folder / f"{file}.arrow", {"n": np.arange(10_000_000) + file * 10_000_000})
+    output("index", folder)
+    return f"--table=large={folder}"
 
 
 @pytest.fixture

@@ -1,49 +1,19 @@
-"""No query and no client can take a server's threads, memory or places."""
+"""No query and no client can take a server's threads or places."""
 
 import gzip
 import os
-import re
 import resource
 import socket
-import time
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from conftest import eventually, output, table, write
-
-MIB = 1 << 20
-ROWS = 1 << 18
-
-
-@pytest.fixture(scope="module")
-def t(tmp_path_factory):
-    """The flag for a table of a million rows, in which `k` is random, `g` is small and `s` is `k` as text."""
-    folder, random = tmp_path_factory.mktemp("t"), np.random.default_rng(1)
-    for file in range(4):
-        k = random.integers(0, 1 << 60, ROWS)
-        columns = {"id": np.arange(ROWS) + file * ROWS, "k": k, "g": k % 1000, "s": pa.array(k).cast(pa.string())}
-        write(folder / f"{file}.arrow", columns)
-    return f"--table=t={folder}"
-
-
-@pytest.fixture(scope="module")
-def large(tmp_path_factory):
-    """A table that is too large for a query of all its rows to count as short."""
-    folder = tmp_path_factory.mktemp("large")
-    for file in range(4):
-        write(folder / f"{file}.arrow", {"n": np.arange(10_000_000) + file * 10_000_000})
-    output("index", folder)
-    return f"--table=large={folder}"
-
+from conftest import FILE_ROWS, cluster, eventually, table, write
 
 # Each row has a pattern of its own, which is slow to compile.
 SLOW_MATCH = "s ~ ('(' || s || '|a){900}')"
-ALL_ROWS = "ORDER BY id ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING"
 LATER_ROWS = "ORDER BY id ROWS BETWEEN CURRENT ROW AND UNBOUNDED FOLLOWING"
-EARLIER_ROWS = "ORDER BY -id ROWS BETWEEN CURRENT ROW AND UNBOUNDED FOLLOWING"
 HOGS = [
     "SELECT count(*) FROM t a, t b WHERE a.g + b.g = -7",
     "SELECT count(*) FROM t a JOIN t b ON a.k BETWEEN b.k AND b.k + 1 AND (a.g = -1 OR b.g = -1 OR a.s < b.s)",
@@ -71,12 +41,6 @@ def test_a_deadline_ends_any_query_and_frees_its_processor(start, t, sql):
     assert_is_ended_in_time(server, sql)
 
 
-def cluster(start, t, *flags, count=2):
-    """Workers that have these flags, and the flags that name them."""
-    workers = [start("worker", "--root", t.rpartition("=")[2], *flags) for _ in range(count)]
-    return workers, ["--workers", ",".join(worker.url for worker in workers)] if workers else []
-
-
 @pytest.mark.parametrize("sql", HOGS)
 def test_a_deadline_frees_the_processors_of_workers(start, t, sql):
     workers, spread = cluster(start, t)
@@ -89,14 +53,18 @@ def test_a_worker_serves_others_beside_hogs_and_stops_those_whose_coordinator_di
     for sql in HOGS[0], HOGS[4]:
         doomed.begin(sql)
     eventually(lambda: worker.cpu_seconds() > 3)
-    assert other.values("SELECT count(*) FROM t WHERE id % 2 = 0") == [2 * ROWS] and worker.get("/healthz") == "ok\n"
+    assert (
+        other.values("SELECT count(*) FROM t WHERE id % 2 = 0") == [2 * FILE_ROWS] and worker.get("/healthz") == "ok\n"
+    )
     assert doomed.metric("server_active_queries") == 2
     doomed.process.kill()
     assert_comes_to_rest(worker)
 
 
 def test_a_deadline_ends_a_window_that_a_cluster_runs_on_its_coordinator(start, tmp_path):
-    pq.write_table(pa.table({"id": np.arange(4 * ROWS), "k": np.arange(4 * ROWS) % 1000}), tmp_path / "t.parquet")
+    pq.write_table(
+        pa.table({"id": np.arange(4 * FILE_ROWS), "k": np.arange(4 * FILE_ROWS) % 1000}), tmp_path / "t.parquet"
+    )
     workers = "--workers", start("worker", "--root", tmp_path).url
     server = start("serve", f"--table=t={tmp_path}", *workers, "--query-timeout", "2s")
     frame = "ORDER BY id ROWS BETWEEN 500000 PRECEDING AND UNBOUNDED FOLLOWING"
@@ -140,79 +108,13 @@ def test_short_queries_and_kill_are_served_beside_more_hogs_than_places(start, t
     server = start("serve", t, "--max-queries", 1)
     clients = [server.begin(HOGS[0]) for _ in range(4)]
     eventually(lambda: server.metric("server_active_queries") == 4)
-    assert server.values("SELECT count(*) FROM t WHERE id % 2 = 0") == [2 * ROWS]
+    assert server.values("SELECT count(*) FROM t WHERE id % 2 = 0") == [2 * FILE_ROWS]
     clients.pop().kill()
     eventually(lambda: server.metric("server_active_queries") == 3)
     for id in server.values("SELECT id FROM system.queries WHERE text LIKE '%-7' AND error IS NULL"):
         assert server.values(f"KILL QUERY {id}") == [id]
     assert all(b"cancelled" in client.communicate()[1] for client in clients)
     eventually(server.is_idle)
-
-
-ONE_LONG_TEXT = "lpad(s, CASE id WHEN 0 THEN 9000 ELSE 1 END, 'x')"
-ONE_LONG_LIST = "range(CASE id WHEN 0 THEN 99999 ELSE 1 END)"
-COPIES_OF_ONE_TEXT = [
-    f"first_value({ONE_LONG_TEXT}) OVER ({ALL_ROWS})",
-    f"nth_value({ONE_LONG_TEXT}, 1) OVER (PARTITION BY id / 1000000 {ALL_ROWS})",
-    f"max({ONE_LONG_TEXT}) OVER (PARTITION BY id / 1000000 {EARLIER_ROWS})",
-]
-GLUTTONS = [
-    "SELECT max(r) FROM (SELECT n * 1.0 / sum(n) OVER () r FROM large)",
-    "SELECT count(*) FROM (SELECT unnest(range(g * 20)) FROM t WHERE id < 5000)",
-    "SELECT max(cardinality(a)) FROM (SELECT array_agg(k) OVER (PARTITION BY g % 10) a FROM t)",
-    "SELECT max(cardinality(a)) FROM (SELECT array_agg(k) OVER (ORDER BY id) a FROM t)",
-    "SELECT max(length(repeat(s, 10000))) FROM t WHERE id < 3000",
-    "SELECT * FROM t WHERE length(repeat(s, 100000000)) = 1",
-    "SELECT cardinality(range(500000000))",
-    "SELECT length(repeat('x', 2000000000))",
-    "SELECT cardinality(array_repeat(k, CASE WHEN id = 200000 THEN 1000000000 ELSE 1 END)) FROM t",
-    "SELECT cardinality(generate_series(TIMESTAMP '1970-01-01', TIMESTAMP '2200-01-01', INTERVAL '1 second'))",
-    "SELECT lpad(s, 60000) p FROM t ORDER BY p",
-    "SELECT max(length(p || s)) FROM t, (SELECT repeat(min(s), 2000) p FROM t)",
-    "SELECT max(length(f)) FROM (SELECT first_value(lpad(s, CASE id WHEN 0 THEN 900 ELSE 1 END)) OVER () f FROM t)",
-    *(f"SELECT max(length(f)) FROM (SELECT {call} f FROM t WHERE id < 200000)" for call in COPIES_OF_ONE_TEXT),
-    f"SELECT max(cardinality(f)) FROM (SELECT first_value({ONE_LONG_LIST}) OVER ({ALL_ROWS}) f FROM t)",
-]
-
-
-def test_a_query_that_multiplies_its_rows_answers_or_is_refused_within_the_formula(start, t, large):
-    server = start("serve", t, large, "--query-memory", "128MiB", "--query-timeout", "5s")
-    server.ask("SELECT max(s), max(k) FROM t")
-    assert_holds_the_formula(server, server, GLUTTONS)
-    server = start("serve", t, "--query-memory", "128MiB")
-    assert server.values("SELECT max(r) FROM (SELECT g * 1.0 / max(g) OVER () r FROM t)") == [1]
-    assert server.values("SELECT length(repeat('x', 10000000)) + cardinality(range(1000000))") == [11_000_000]
-    assert "too long" in server.refusal("SELECT levenshtein(repeat('a', 1000000), repeat('b', 1000000))")
-
-
-def test_a_worker_answers_or_refuses_such_a_query_within_the_formula(start, t):
-    [worker], spread = cluster(start, t, "--query-memory", "128MiB", count=1)
-    server = start("serve", t, *spread, "--query-memory", "128MiB", "--query-timeout", "5s")
-    server.ask("SELECT max(s), max(k) FROM t")
-    assert_holds_the_formula(worker, server, [sql for sql in GLUTTONS if "FROM t" in sql])
-
-
-def assert_holds_the_formula(watched, server, queries):
-    """`watched` has 64 MiB of pool and 128 MiB of query memory."""
-    program_bytes = watched.status("RssFile") << 10
-
-    def ask(sql):
-        try:
-            server.ask(sql)
-        finally:
-            # The client may hear of the end before the query's threads do.
-            eventually(watched.is_idle)
-
-    with ThreadPoolExecutor() as pool:
-        for sql in queries:
-            running, peak_bytes = pool.submit(ask, sql), 0
-            while not running.done():
-                peak_bytes = max(peak_bytes, watched.status("RssAnon") << 10)
-                time.sleep(0.005)
-            assert running.exception() is None or re.search("Exhausted|Deadline", str(running.exception())), sql
-            # On a busy machine a query may grow for some time between two looks at it.
-            assert peak_bytes < 1.5 * (64 + 128 + 64 + 8 * os.cpu_count()) * MIB, sql
-    assert watched.status("VmHWM") << 10 < program_bytes + 1024 * MIB
 
 
 def test_costly_keys_and_guarded_windows_give_the_rows_of_an_unguarded_query(start, t):
@@ -223,7 +125,7 @@ def test_costly_keys_and_guarded_windows_give_the_rows_of_an_unguarded_query(sta
         "SELECT a.id, b.id b FROM few a JOIN few b ON a.g = b.g AND a.s || 'x' < b.s ORDER BY a.s || b.s",
         f"""SELECT id, lag({text}, 2, 'none') OVER w a, max({text}) OVER w b, rank() OVER w c, median(k % 9) OVER w d
             FROM few WINDOW w AS (PARTITION BY left({text}, 2) ORDER BY {text}) ORDER BY id""",
-        f"""SELECT id, last_value({text}) OVER (PARTITION BY g % 7 {ALL_ROWS}) a, min(s) OVER (PARTITION BY g % 7) b,
+        f"""SELECT id, last_value({text}) OVER (PARTITION BY g % 7 {LATER_ROWS}) a, min(s) OVER (PARTITION BY g % 7) b,
             count(DISTINCT g) OVER (PARTITION BY g % 3) c, ntile(3) OVER (PARTITION BY g % 7 ORDER BY id) d
             FROM few ORDER BY id""",
         """SELECT id, max(s) FILTER (WHERE s ~ '1$') OVER (ORDER BY id) a, first_value(s) OVER (ORDER BY id DESC) b
@@ -236,60 +138,6 @@ def test_costly_keys_and_guarded_windows_give_the_rows_of_an_unguarded_query(sta
         expected = table("sql", f"{few} {sql}", t)
         for server in servers:
             assert expected.num_rows > 5 and server.ask(f"{few} {sql}").to_pylist() == expected.to_pylist(), sql
-
-
-def test_rows_from_parquet_count_for_their_own_query_on_threads_that_another_has_used(start, tmp_path):
-    pq.write_table(pa.table({"s": ["x" * 1000] * 30_000}), tmp_path / "t.parquet")
-    pq.write_table(pa.table({"n": [1]}), tmp_path / "small.parquet")
-    server = start("serve", *(f"--table={name}={tmp_path / name}.parquet" for name in ("t", "small")))
-    for _ in range(5):
-        assert server.values("SELECT count(*) FROM (SELECT n FROM small UNION ALL SELECT n FROM small)") == [2]
-        assert server.values("SELECT max(length(s) + n) FROM (SELECT s, count(*) OVER () n FROM t)") == [31_000]
-    peaks = server.values("SELECT peak_memory_bytes FROM system.queries WHERE text LIKE '%OVER%t)' AND result_rows = 1")
-    # The window holds the 30 MB that were read, and a copy of its own.
-    assert len(peaks) == 5 and min(peaks) > 60_000_000
-
-
-@pytest.mark.parametrize(
-    "sql",
-    [
-        "SELECT s FROM t WHERE id < 300000 ORDER BY s",
-        "SELECT count(*), sum(n) FROM (SELECT s, count(*) n FROM t WHERE id < 200000 GROUP BY s)",
-        "SELECT count(*), min(a.s) FROM t a JOIN t b ON a.k = b.k WHERE a.id < 60000 AND b.id < 200000",
-    ],
-)
-@pytest.mark.parametrize("workers", [0, 1])
-def test_sorts_aggregates_and_joins_do_not_fail_because_others_run(start, t, sql, workers):
-    _, spread = cluster(start, t, "--query-memory", "16MiB", count=workers)
-    server = start("serve", t, *spread, "--query-memory", "16MiB", "--max-queries", 6)
-    alone = server.ask(sql)
-    with ThreadPoolExecutor(6) as pool:
-        assert all(rows.equals(alone) for rows in pool.map(server.ask, [sql] * (18 if workers else 6)))
-
-
-@pytest.mark.parametrize("has_worker", [False, True])
-def test_a_tenant_of_any_name_is_held_to_its_memory_and_can_sort_in_it(start, t, tmp_path, has_worker):
-    for name in "small", "large":
-        (tmp_path / name).write_text(name)
-    (tmp_path / "ringscan.toml").write_text(
-        '[tenants."zürich"]\ntoken_file = "small"\ntables = ["t"]\nquery_memory = "16MiB"\n'
-        '[tenants.acme]\ntoken_file = "large"\nadmin = true\n'
-    )
-    workers, spread = cluster(start, t, count=int(has_worker))
-    server = start("serve", t, "--config", tmp_path / "ringscan.toml", *spread)
-    join = "SELECT count(*), min(a.s < b.s) FROM t a JOIN t b ON a.k = b.k"
-    assert "more memory" in server.with_token("small").refusal(join)
-    assert server.with_token("large").values(join) == [4 * ROWS]
-    in_order = server.with_token("small").values("SELECT s FROM t WHERE id < 600000 ORDER BY s")
-    assert len(in_order) == 600_000 and in_order == sorted(in_order)
-    assert 'group="zürich"' in [*workers, server][0].with_token("large").get("/metrics")
-
-
-def test_spills_have_a_limit_whose_error_names_the_flag(start, t):
-    limits = "--query-memory", "16MiB", "--spill-limit", "1MiB"
-    worker = start("worker", "--root", t.rpartition("=")[2], *limits)
-    for server in start("serve", t, *limits), start("serve", t, "--workers", worker.url):
-        assert "--spill-limit" in server.refusal("SELECT s FROM t ORDER BY s")
 
 
 def test_a_query_that_an_index_makes_small_does_not_wait_behind_a_long_one(start, large):
@@ -351,7 +199,7 @@ def test_a_server_with_no_descriptor_left_waits_and_recovers(start, t):
     for connection in sockets:
         connection.close()
     eventually(lambda: len(os.listdir(f"/proc/{server.process.pid}/fd")) < 30)
-    assert server.values("SELECT count(*) FROM t") == [4 * ROWS]
+    assert server.values("SELECT count(*) FROM t") == [4 * FILE_ROWS]
 
 
 def test_failures_are_logged_on_one_line_each_and_rust_log_works(start, t):
