@@ -4,6 +4,7 @@ import gzip
 import os
 import resource
 import socket
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -59,6 +60,20 @@ def test_a_worker_serves_others_beside_hogs_and_stops_those_whose_coordinator_di
     assert doomed.metric("server_active_queries") == 2
     doomed.process.kill()
     assert_comes_to_rest(worker)
+
+
+def test_stages_that_feed_other_workers_stay_off_the_threads_that_answer_calls(start, t):
+    def ticks(name):
+        threads = [path for worker in workers for path in Path(f"/proc/{worker.process.pid}/task").glob("*/stat")]
+        stats = [path.read_text().rsplit(")") for path in threads]
+        return sum(int(figures.split()[11]) for title, figures in stats if name in title)
+
+    workers, spread = cluster(start, t, count=3)
+    server = start("serve", t, *spread, "--max-queries", 8)
+    for _ in range(4):
+        server.begin("SELECT g, sum(levenshtein(repeat(s, 50), repeat(s || 'x', 50))) FROM t GROUP BY g")
+    eventually(lambda: sum(worker.cpu_seconds() for worker in workers) > 6)
+    assert ticks("ringscan-lane") > 10 * ticks("tokio")
 
 
 def test_a_deadline_ends_a_window_that_a_cluster_runs_on_its_coordinator(start, tmp_path):
@@ -132,6 +147,9 @@ def test_costly_keys_and_guarded_windows_give_the_rows_of_an_unguarded_query(sta
             FROM few ORDER BY id""",
         f"""SELECT g % 5 a, string_agg(DISTINCT left({text}, 3), ',' ORDER BY left({text}, 3)) b,
             first_value(id ORDER BY {text}) c FROM few GROUP BY ROLLUP (g % 5) ORDER BY 1""",
+        """SELECT unnest(array_agg(id ORDER BY replace(CASE WHEN g > 99 THEN s ELSE 'none' END, ',', '')::BIGINT)
+            FILTER (WHERE g > 99)) FROM few""",
+        "SELECT id FROM few ORDER BY arrow_cast(concat(id / 500 % 120, 'x'), 'Dictionary(Int8, Utf8)'), id",
     ]
     servers = start("serve", t), start("serve", t, *cluster(start, t)[1])
     for sql in queries:

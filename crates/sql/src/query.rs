@@ -265,7 +265,7 @@ impl Query {
         let mut config = state.config().clone().with_batch_size(size.rows).with_extension(Arc::clone(query));
         fit_sorts(config.options_mut(), query.caller.memory_bytes_max());
         if let Some(distributed) = distributed {
-            (distributed.send_terms)(&mut config, size.rows, &Terms::of(query, &pool, size.merged_spills_max))?;
+            (distributed.brief_workers)(&mut config, size.rows, Terms::of(query, &pool, size.merged_spills_max))?;
         }
         let mut runtime = RuntimeEnv::clone(state.runtime_env());
         if self.prepared.host.budget.is_behind(runtime.memory_pool.as_ref()) {

@@ -89,7 +89,7 @@ impl Cluster {
             let partitions = config.target_partitions().max(2);
             config.with_target_partitions(partitions).with_extension(Arc::new(Distributed {
                 adapt: large_lists::as_lists,
-                send_terms: stages::send_terms,
+                brief_workers: stages::brief_workers,
                 is_remote: |node| node.is_network_boundary() || node.is::<DistributedLeafExec>(),
                 whole_scan: |node| {
                     node.downcast_ref::<DistributedLeafExec>().map_or(node, |leaf| leaf.original().as_ref())

@@ -4,12 +4,13 @@
 
 use std::sync::Arc;
 
+use arrow::datatypes::DataType;
 use datafusion::catalog::Session;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Column, DFSchema};
 use datafusion::error::Result;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
-use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan, Projection, Sort, SortExpr, Window};
+use datafusion::logical_expr::{Aggregate, Expr, ExprSchemable, LogicalPlan, Projection, Sort, SortExpr, Window};
 
 use super::is_cheap;
 
@@ -39,7 +40,8 @@ pub(super) fn compute_below(node: LogicalPlan, session: &dyn Session) -> Result<
 fn keys_of(node: &LogicalPlan) -> Vec<Expr> {
     let sorted_by = |order: &[SortExpr]| Vec::from_iter(order.iter().map(|key| key.expr.clone()));
     let of_call = |call: &Expr| match call.clone().unalias() {
-        Expr::AggregateFunction(call) => sorted_by(&call.params.order_by),
+        // A key may fail on the rows that the filter leaves out.
+        Expr::AggregateFunction(call) if call.params.filter.is_none() => sorted_by(&call.params.order_by),
         Expr::WindowFunction(call) => {
             let filter = Vec::from_iter(call.params.filter.map(|filter| *filter));
             [call.params.args, call.params.partition_by, sorted_by(&call.params.order_by), filter].concat()
@@ -94,6 +96,10 @@ impl CostlyKeys {
 /// A constant stays, since some functions take nothing else. What cannot be planned alone has a subquery, and may be anything.
 fn is_costly(key: &Expr, schema: &DFSchema, session: &dyn Session) -> bool {
     if matches!(key, Expr::Column(_)) || !key.any_column_refs() {
+        return false;
+    }
+    // Each slice would get a dictionary of its own, and together those may be too large for narrow indices.
+    if matches!(key.get_type(schema), Ok(DataType::Dictionary(index, _)) if index.primitive_width() < Some(4)) {
         return false;
     }
     !session.create_physical_expr(key.clone(), schema).is_ok_and(|key| is_cheap(&key))

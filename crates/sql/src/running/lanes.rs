@@ -23,6 +23,8 @@ const WIDE_LANES: usize = 4;
 /// What a tenant's stopped queries may hold when its next one starts, and how long that one waits for them.
 pub(super) const STOPPED_BYTES_MAX: usize = 16 << 20;
 const STOPPED_PATIENCE: Duration = Duration::from_millis(300);
+/// How long the tasks of a worker's stopped query get to end by themselves.
+const CLOSING_PATIENCE: Duration = Duration::from_secs(30);
 
 /// How much nicer than the process a lane's threads are. Each step costs a fifth of their share of a busy processor.
 #[derive(Debug, Clone, Copy, Default, PartialEq, PartialOrd)]
@@ -146,6 +148,18 @@ impl Lane {
         builder.max_blocking_threads(width);
         let runtime = builder.on_thread_unpark(charge_this_thread).enable_all().build()?;
         Ok(Self { handle: runtime.handle().clone(), runtime: Some(runtime), threads })
+    }
+
+    /// Lets its tasks pass their errors on first. If an exchange's task were dropped, a reader on another worker would take
+    /// that for the end of the rows.
+    pub(super) fn close_when_idle(self) {
+        let began = Instant::now();
+        self.handle.clone().spawn(async move {
+            while self.handle.metrics().num_alive_tasks() > 1 && began.elapsed() < CLOSING_PATIENCE {
+                tokio::time::sleep(Duration::from_millis(10)).await;
+            }
+            drop(self);
+        });
     }
 }
 

@@ -26,7 +26,7 @@ use tokio::sync::mpsc;
 use super::lanes::{Lane, Niceness};
 use super::memory::{CROWDED_OUT, QueryPool};
 use super::registry::panicked;
-use super::{Begun, Tracked};
+use super::{Begun, Stopped, Tracked};
 use crate::batch_size::fit_sorts;
 use crate::{Session, Tenant, guards, spills};
 
@@ -94,7 +94,7 @@ struct Run {
     threads: Handle,
     /// Ready once there is room for it.
     room: Shared<BoxFuture<'static, ()>>,
-    /// Those that have given no row. When there is none, the coordinator may have given one, which ends the query's turn.
+    /// How many of its stages have given no row yet. The memory of its turn is kept for it until they all have.
     silent_stages: AtomicUsize,
 }
 
@@ -104,6 +104,7 @@ impl Run {
         let begun = session.for_tenant(tenant).begin("stages of a query", None)?;
         let Begun { query, host } = &begun;
         let (pool, lane) = (host.budget.pool(Some(query)), begun.take_lane(Niceness::Short)?);
+        // Only the coordinator knows whether it is too late for that.
         query.can_start_again.store(!terms.has_turn, SeqCst);
 
         let (host, tenant) = (Arc::clone(host), terms.tenant.clone());
@@ -129,12 +130,13 @@ impl Run {
 impl Drop for Run {
     fn drop(&mut self) {
         self.pool.close();
-        // If it is still at work, dropping `begun` stops it.
-        if let Some(lane) = self.lane.take()
-            && lane.handle.metrics().num_alive_tasks() == 0
-        {
-            self.begun.query.end(Ok(()));
-            self.begun.host.lanes.put_back(lane);
+        let (Begun { query, host }, Some(lane)) = (&self.begun, self.lane.take()) else { return };
+        if lane.handle.metrics().num_alive_tasks() == 0 {
+            query.end(Ok(()));
+            host.lanes.put_back(lane);
+        } else {
+            query.stop(Stopped::Killed);
+            lane.close_when_idle();
         }
     }
 }
@@ -167,13 +169,19 @@ impl Stage {
     ) -> SendableRecordBatchStream {
         let (schema, room, stage) = (plan.schema(), self.run.room.clone(), Arc::downgrade(&self));
         let (sender, receiver) = mpsc::channel::<Message>(1);
+        let query = Arc::clone(&self.run.begun.query);
+        let attended = Arc::clone(&query);
         let work = async move {
-            room.await;
-            let sent = async { send_all(plan.execute(partition, context)?, &sender, &stage).await }.await;
-            let _ = sender.send(sent.map(|()| None)).await;
+            let sending = async {
+                room.await;
+                send_all(plan.execute(partition, context)?, &sender, &stage).await
+            };
+            let sent = attended.attend(sending).await;
+            // A reader learns of a stop by itself.
+            let _ = attended.attend(sender.send(sent.map(|()| None)).map(Ok)).await;
         };
         let _entered = self.run.threads.enter();
-        let state = (receiver, Arc::clone(&self.run.begun.query), SpawnedTask::spawn(work));
+        let state = (receiver, query, SpawnedTask::spawn(work));
         let batches = stream::try_unfold(state, async |(mut receiver, query, task)| {
             let batch = receive(&mut receiver, &query).await?;
             Ok(batch.map(|batch| (batch, (receiver, query, task))))
