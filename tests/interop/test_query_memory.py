@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from conftest import FILE_ROWS, cluster, eventually
+from conftest import FILE_ROWS, cluster, eventually, failure, rows_of
 
 MIB = 1 << 20
 ALL_ROWS = "ORDER BY id ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING"
@@ -124,6 +124,34 @@ def test_a_tenant_of_any_name_is_held_to_its_memory_and_can_sort_in_it(start, t,
     in_order = server.with_token("small").values("SELECT s FROM t WHERE id < 600000 ORDER BY s")
     assert len(in_order) == 600_000 and in_order == sorted(in_order)
     assert 'group="zürich"' in [*workers, server][0].with_token("large").get("/metrics")
+
+
+FEW = "(SELECT id FROM t WHERE id % 300000 = 0) b"
+CAN_SPILL = [
+    f"t a JOIN {FEW} ON a.id > b.id",
+    f"t a RIGHT JOIN {FEW} ON a.id > b.id + 200000",
+]
+MUST_FIT = [
+    f"t a LEFT JOIN {FEW} ON a.id + b.id < 100",
+    f"t a WHERE NOT EXISTS (SELECT 1 FROM {FEW} WHERE a.id + b.id < 100)",
+    f"(SELECT s, count(*) id FROM t GROUP BY s) a JOIN {FEW} ON a.id > b.id",
+]
+
+
+@pytest.mark.parametrize("join", CAN_SPILL + MUST_FIT)
+def test_a_nested_loop_that_does_not_fit_spills_rightly_or_is_refused(t, join):
+    settings = "SET datafusion.optimizer.join_reordering = false; SET datafusion.execution.target_partitions = 2"
+    sql = f"{settings}; SELECT count(*), max(a.s) FROM {join}"
+    if join in CAN_SPILL:
+        assert rows_of("sql", sql, t, "--query-memory", "16MiB") == rows_of("sql", sql, t, "--query-memory", "1GiB")
+    else:
+        assert "has to fit in memory" in failure("sql", sql, t, "--query-memory", "16MiB")
+
+
+def test_a_nested_loop_on_workers_that_does_not_fit_is_refused_in_plain_words(start, t):
+    server = start("serve", t, *cluster(start, t, "--query-memory", "16MiB")[1], "--query-memory", "16MiB")
+    few = "(SELECT value id FROM range(3000000) WHERE value % 1000000 = 0) b"
+    assert "has to fit in memory" in server.refusal(f"SELECT count(*), max(a.s) FROM t a JOIN {few} ON a.g > b.id")
 
 
 def test_spills_have_a_limit_whose_error_names_the_flag(start, t):

@@ -30,7 +30,7 @@ use crate::system::SystemTable;
 use crate::table::{QueryListing, RingscanTable};
 use crate::tenant::Caller;
 use crate::views::{Planner, conceal, conceal_metadata, has_barrier};
-use crate::{copy, guards, spills};
+use crate::{copy, guards, nested_loops, spills};
 
 const PANDAS: &str = "pandas";
 
@@ -281,9 +281,11 @@ impl Query {
     pub(crate) fn execute(self, query: &Arc<Tracked>, pool: Arc<QueryPool>) -> Result<SendableRecordBatchStream> {
         let (context, explain) = (Arc::new(self.context(query, pool)?), self.prepared.explainer());
         let Self { mut plan, schema, span, .. } = self;
+        let distributed = context.session_config().get_extension::<Distributed>();
         if query.is_guarded {
-            plan = guards::guard(plan, query, context.session_config().get_extension().as_deref())?;
+            plan = guards::guard(plan, query, distributed.as_deref())?;
         }
+        let plan = nested_loops::protect(plan, distributed.as_deref())?;
         let mut batches = span.in_scope(|| execute_stream(plan, context)).map_err(explain.clone())?;
         let labels = Arc::clone(&schema);
         let batches = stream::poll_fn(move |context| span.in_scope(|| batches.poll_next_unpin(context)));

@@ -20,7 +20,7 @@ mod operator;
 mod pace;
 mod windows;
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use datafusion::catalog::Session;
 use datafusion::common::tree_node::{Transformed, TreeNodeRecursion};
@@ -28,6 +28,7 @@ use datafusion::error::Result;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::filter::FilterExec;
@@ -36,17 +37,15 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::unnest::UnnestExec;
 use datafusion::physical_plan::windows::BoundedWindowAggExec;
-use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 
 pub(crate) use self::cheap::is_cheap;
 pub(crate) use self::functions::bound_functions;
 use self::operator::Guarded;
 use self::pace::Paces;
 pub(crate) use self::pace::evaluate;
-use crate::running::{Stage, Tracked};
+use crate::running::Tracked;
 use crate::source::Distributed;
-
-type Plan = Arc<dyn ExecutionPlan>;
+use crate::stand_in::{Plan, Role};
 
 /// Makes the changes that a physical plan does not allow. They come after the optimizer, which would undo some.
 pub(crate) fn guard_logical(plan: LogicalPlan, session: &dyn Session) -> Result<LogicalPlan> {
@@ -59,10 +58,9 @@ pub(crate) fn guard(plan: Plan, query: &Arc<Tracked>, distributed: Option<&Distr
     guard_node(plan, None, query, distributed)
 }
 
-/// Guards the plan that a worker has been sent, and has it run on the stage's threads.
-pub(crate) fn guard_stage(plan: Plan, query: &Arc<Tracked>, stage: Weak<Stage>) -> Result<Plan> {
-    let plan = guard(windows::guard_received_aggregates(plan)?, query, None)?;
-    Ok(Arc::new(Guarded { stage: Some(stage), ..Guarded::new(plan, query) }))
+/// The same, for a plan that a worker has been sent.
+pub(crate) fn guard_received(plan: Plan, query: &Arc<Tracked>) -> Result<Plan> {
+    guard(windows::guard_received_aggregates(plan)?, query, None)
 }
 
 /// `output_paces` is set if the node above takes this one's batches in slices.
@@ -84,7 +82,8 @@ fn guard_node(
     let children = children.collect::<Result<_>>()?;
     let node = replace_children_if_necessary(node, children)?;
     let node = windows::guard_values(join_filter::guard(node, query)?, query)?;
-    Ok(Arc::new(Guarded { input_paces: paced.map(|(_, paces)| paces), output_paces, ..Guarded::new(node, query) }))
+    let input_paces = paced.map(|(_, paces)| paces);
+    Ok(Guarded { query: Arc::clone(query), input_paces, output_paces }.stand_in_for(node))
 }
 
 /// The input for whose rows the node may do any amount of work as they arrive.

@@ -13,6 +13,8 @@ use super::{Host, Stopped, Tracked};
 const SPARE_BYTES: usize = 16 << 20;
 const PROCESS_BYTES: usize = 24 << 20;
 const BYTES_PER_CORE: usize = 8 << 20;
+/// A query with less than this holds no memory to speak of.
+const NOTABLE_BYTES: usize = 1 << 20;
 /// The process counts as near its limit from this many hundredths of it.
 const NEAR_LIMIT_PERCENT: usize = 95;
 /// How long a stopped query gets to give its memory back, before another is stopped for the same shortage.
@@ -93,7 +95,7 @@ fn keep_within(queries: &[&Tracked], memory_bytes: usize, cores: usize) {
 /// What some queries hold together.
 #[derive(Default)]
 struct Usage<'a> {
-    /// Those that hold any memory to speak of.
+    /// Those that hold more than [`NOTABLE_BYTES`].
     queries: usize,
     bytes: usize,
     /// The part of that within half of each query's allowance. The other half is for what the allocator keeps.
@@ -102,6 +104,8 @@ struct Usage<'a> {
     excess_bytes: usize,
     /// The query that has the most of that, and how much.
     worst: Option<(&'a Tracked, usize)>,
+    /// The largest of those that hold some memory and can start again.
+    restartable: Option<&'a Tracked>,
 }
 
 impl<'a> Usage<'a> {
@@ -110,12 +114,16 @@ impl<'a> Usage<'a> {
         for &query in queries.iter().filter(|query| query.check().is_ok()) {
             let (bytes, reserved_bytes) = (query.heap.bytes(), query.counts.reserved_bytes.load(Relaxed) as usize);
             let excess_bytes = bytes.saturating_sub(reserved_bytes).saturating_sub(BYTES_PER_CORE * cores);
-            usage.queries += usize::from(bytes > 1 << 20);
+            usage.queries += usize::from(bytes > NOTABLE_BYTES);
             usage.bytes += bytes;
             usage.allowed_bytes += bytes.min(BYTES_PER_CORE * cores / 2);
             usage.excess_bytes += excess_bytes;
             if usage.worst.is_none_or(|(_, most)| excess_bytes > most) {
                 usage.worst = Some((query, excess_bytes));
+            }
+            let largest_bytes = usage.restartable.map_or(NOTABLE_BYTES, |largest| largest.heap.bytes());
+            if query.is_restartable() && bytes > largest_bytes {
+                usage.restartable = Some(query);
             }
         }
         usage
@@ -124,7 +132,10 @@ impl<'a> Usage<'a> {
     /// What operators have reserved is kept in bounds already, by spilling. If that is most of it, no query is to blame.
     /// Returns whether one was.
     fn evict_worst(&self, memory_bytes: usize) -> bool {
-        let Some((query, _)) = self.worst.filter(|_| self.excess_bytes > memory_bytes / 4) else { return false };
+        let Some((worst, _)) = self.worst.filter(|_| self.excess_bytes > memory_bytes / 4) else { return false };
+        // A sort or an aggregate that is having its turn, or has given rows, must not fail while another could start again.
+        let is_spared = worst.counts.has_spillers.load(Relaxed) && !worst.is_restartable();
+        let query = self.restartable.filter(|_| is_spared).unwrap_or(worst);
         query.evict();
         true
     }

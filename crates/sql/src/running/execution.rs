@@ -11,8 +11,9 @@ use futures::channel::mpsc;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::lanes::Niceness;
-use super::memory::{CROWDED_OUT, QueryPool, Turn};
+use super::memory::{QueryPool, Turn};
 use super::registry::panicked;
+use super::stages::CROWDED_OUT;
 use super::{Begun, QueryState, QueryStream, Stopped, WorkerLost};
 use crate::query::{Prepared, Query};
 
@@ -166,10 +167,9 @@ impl Execution {
         let Begun { query, host } = &self.begun;
         let Some(restart) = &mut self.restart else { return Err(error) };
         let is_lost = crate::find_cause::<WorkerLost>(&error).is_some() && restart.workers_lost < WORKERS_LOST_MAX;
-        let is_refused = match error.find_root() {
-            DataFusionError::ResourcesExhausted(cause) => self.pool.is_crowded_out() || cause.contains(CROWDED_OUT),
-            _ => false,
-        };
+        let is_refused_by_worker =
+            matches!(error.find_root(), DataFusionError::ResourcesExhausted(cause) if cause.contains(CROWDED_OUT));
+        let is_refused = is_refused_by_worker || self.pool.has_crowded_out(&error);
         let is_evicted = query.must_start_again.load(SeqCst) && Stopped::of(&error).is_some();
         let is_crowded_out = (is_evicted || is_refused) && restart.turn.is_none();
         if !is_lost && !is_crowded_out {

@@ -15,7 +15,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use datafusion::common::resources_err;
-use datafusion::error::Result;
+use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation};
 use parking_lot::Mutex;
 use ringscan::internal::Size;
@@ -23,8 +23,6 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::Tracked;
 
-/// In the errors of a query that is crowded out. Only their text gets from a worker to its coordinator.
-pub(super) const CROWDED_OUT: &str = "other queries have taken the memory";
 /// A query with less than this takes no share from the others.
 const SHARING_BYTES_MIN: usize = 1 << 20;
 /// How long a query whose turn it is waits for the others to make room. A paused one never would.
@@ -113,8 +111,9 @@ pub(crate) struct QueryPool {
 }
 
 impl QueryPool {
-    pub(super) fn is_crowded_out(&self) -> bool {
-        self.is_crowded_out.load(Relaxed)
+    /// Whether `error` is for want of memory that the query could have had alone.
+    pub(super) fn has_crowded_out(&self, error: &DataFusionError) -> bool {
+        matches!(error.find_root(), DataFusionError::ResourcesExhausted(_)) && self.is_crowded_out.load(Relaxed)
     }
 
     pub(super) fn has_claim(&self) -> bool {
@@ -255,11 +254,10 @@ impl MemoryPool for QueryPool {
         }
         self.is_crowded_out.fetch_or(fits_alone, Relaxed);
         let [more, held, limit] = [bytes, own.bytes, self.bytes_max].map(|bytes| Size(bytes as u64));
-        let need = format!("{} needs {more} more", reservation.consumer().name());
-        if self.is_crowded_out() {
-            return resources_err!("{need}, and {CROWDED_OUT}; the query has {held} of at most {limit}");
-        }
-        resources_err!("{need}, and the query has {held} of at most {limit}")
+        resources_err!(
+            "{} needs {more} more, and the query has {held} of at most {limit}",
+            reservation.consumer().name()
+        )
     }
 
     fn reserved(&self) -> usize {

@@ -14,7 +14,6 @@ use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::future::{BoxFuture, Shared};
 use futures::{FutureExt, TryStreamExt, stream};
@@ -24,13 +23,16 @@ use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 
 use super::lanes::{Lane, Niceness};
-use super::memory::{CROWDED_OUT, QueryPool};
+use super::memory::QueryPool;
 use super::registry::panicked;
 use super::{Begun, Stopped, Tracked};
 use crate::batch_size::fit_sorts;
-use crate::{Session, Tenant, guards, spills};
+use crate::stand_in::{Plan, Role};
+use crate::{Session, Tenant, guards, nested_loops, spills};
 
-type Plan = Arc<dyn ExecutionPlan>;
+/// In the error of a run that is crowded out. Only the text of that gets to the coordinator.
+pub(super) const CROWDED_OUT: &str = "other queries have taken a worker's memory";
+
 /// `None` is the end of the rows.
 type Message = Result<Option<RecordBatch>>;
 
@@ -104,7 +106,6 @@ impl Run {
         let begun = session.for_tenant(tenant).begin("stages of a query", None)?;
         let Begun { query, host } = &begun;
         let (pool, lane) = (host.budget.pool(Some(query)), begun.take_lane(Niceness::Short)?);
-        // Only the coordinator knows whether it is too late for that.
         query.can_start_again.store(!terms.has_turn, SeqCst);
 
         let (host, tenant) = (Arc::clone(host), terms.tenant.clone());
@@ -157,16 +158,12 @@ impl Stage {
 
     /// The same plan, with checkpoints, which runs on the query's own threads. It does not keep the stage.
     pub fn guard(self: &Arc<Self>, plan: Plan) -> Result<Plan> {
-        guards::guard_stage(plan, &self.run.begun.query, Arc::downgrade(self))
+        let plan = nested_loops::protect(guards::guard_received(plan, &self.run.begun.query)?, None)?;
+        Ok(OnLane(Arc::downgrade(self)).stand_in_for(plan))
     }
 
     /// Starts a partition of the plan on the lane. Dropping the stream ends that at its next wait.
-    pub(crate) fn execute(
-        self: Arc<Self>,
-        plan: Plan,
-        partition: usize,
-        context: Arc<TaskContext>,
-    ) -> SendableRecordBatchStream {
+    fn execute(self: Arc<Self>, plan: Plan, partition: usize, context: Arc<TaskContext>) -> SendableRecordBatchStream {
         let (schema, room, stage) = (plan.schema(), self.run.room.clone(), Arc::downgrade(&self));
         let (sender, receiver) = mpsc::channel::<Message>(1);
         let query = Arc::clone(&self.run.begun.query);
@@ -181,10 +178,9 @@ impl Stage {
             let _ = attended.attend(sender.send(sent.map(|()| None)).map(Ok)).await;
         };
         let _entered = self.run.threads.enter();
-        let state = (receiver, query, SpawnedTask::spawn(work));
-        let batches = stream::try_unfold(state, async |(mut receiver, query, task)| {
-            let batch = receive(&mut receiver, &query).await?;
-            Ok(batch.map(|batch| (batch, (receiver, query, task))))
+        let state = (Reader { receiver, query, pool: Arc::clone(&self.run.pool) }, SpawnedTask::spawn(work));
+        let batches = stream::try_unfold(state, async |(mut reader, task)| {
+            Ok(reader.next().await?.map(|batch| (batch, (reader, task))))
         });
         Box::pin(RecordBatchStreamAdapter::new(schema, batches))
     }
@@ -197,8 +193,24 @@ impl Stage {
         // A later error would reach the coordinator behind this row.
         self.run.pool.note_no_restart();
         if self.run.silent_stages.fetch_sub(1, SeqCst) == 1 {
+            self.run.begun.query.can_start_again.store(false, SeqCst);
             self.run.pool.note_first_row();
         }
+    }
+}
+
+/// Stands at the top of a stage's plan, which may be kept for longer than the stage.
+#[derive(Debug, Clone)]
+struct OnLane(Weak<Stage>);
+
+impl Role for OnLane {
+    fn execute(
+        &self,
+        operator: &Plan,
+        partition: usize,
+        context: Arc<TaskContext>,
+    ) -> Result<SendableRecordBatchStream> {
+        Ok(self.0.upgrade().ok_or(Stopped::Killed)?.execute(Arc::clone(operator), partition, context))
     }
 }
 
@@ -220,11 +232,22 @@ async fn send_all(
     }
 }
 
-async fn receive(receiver: &mut mpsc::Receiver<Message>, query: &Arc<Tracked>) -> Message {
-    // Only a panic or a stop closes the channel without a last message. Neither may pass for the end of the rows.
-    let message = query.attend(async { receiver.recv().await.unwrap_or_else(|| Err(panicked())) }).await;
-    if message.is_err() && query.must_start_again.load(SeqCst) {
-        return resources_err!("{CROWDED_OUT} of a worker");
+/// Takes one partition's rows from the lane.
+struct Reader {
+    receiver: mpsc::Receiver<Message>,
+    query: Arc<Tracked>,
+    pool: Arc<QueryPool>,
+}
+
+impl Reader {
+    async fn next(&mut self) -> Message {
+        // Only a panic or a stop closes the channel without a last message. Neither may pass for the end of the rows.
+        let received = async { self.receiver.recv().await.unwrap_or_else(|| Err(panicked())) };
+        match self.query.attend(received).await {
+            Err(error) if self.query.must_start_again.load(SeqCst) || self.pool.has_crowded_out(&error) => {
+                resources_err!("{CROWDED_OUT}")
+            }
+            message => message,
+        }
     }
-    message
 }

@@ -241,6 +241,11 @@ impl Tracked {
         }
     }
 
+    /// Whether it would start again if it were evicted.
+    pub(super) fn is_restartable(&self) -> bool {
+        self.counts.has_spillers.load(Relaxed) && self.can_start_again.load(SeqCst)
+    }
+
     /// Takes its memory away for others' sake. It starts again if it can, and is stopped if not.
     pub(super) fn evict(&self) {
         if self.counts.has_spillers.load(Relaxed) && self.can_start_again.swap(false, SeqCst) {
