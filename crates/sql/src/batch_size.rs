@@ -88,11 +88,7 @@ pub(crate) struct SizeFilterBatches {
 impl PhysicalOptimizerRule for SizeFilterBatches {
     fn optimize(&self, plan: Arc<dyn ExecutionPlan>, config: &ConfigOptions) -> Result<Arc<dyn ExecutionPlan>> {
         let rows = BatchSize::of(&plan, config, self.memory_bytes, None)?.rows;
-        let sized = plan.transform_up(|node| match node.downcast_ref::<FilterExec>() {
-            Some(filter) if filter.batch_size() > rows => Ok(Transformed::yes(Arc::new(filter.with_batch_size(rows)?))),
-            _ => Ok(Transformed::no(node)),
-        });
-        Ok(sized?.data)
+        shorten_filters(plan, rows)
     }
 
     fn name(&self) -> &str {
@@ -102,4 +98,13 @@ impl PhysicalOptimizerRule for SizeFilterBatches {
     fn schema_check(&self) -> bool {
         true
     }
+}
+
+/// Has no filter give batches of more than so many rows.
+pub(crate) fn shorten_filters(plan: Arc<dyn ExecutionPlan>, rows: usize) -> Result<Arc<dyn ExecutionPlan>> {
+    let sized = plan.transform_up(|node| match node.downcast_ref::<FilterExec>() {
+        Some(filter) if filter.batch_size() > rows => Ok(Transformed::yes(Arc::new(filter.with_batch_size(rows)?))),
+        _ => Ok(Transformed::no(node)),
+    });
+    Ok(sized?.data)
 }

@@ -310,7 +310,7 @@ pub(crate) fn with_remedy(error: DataFusionError) -> DataFusionError {
             "queries have spilled as much to disk as they may; raise --spill-limit, which is with_spill_bytes_max in Rust and datafusion.runtime.max_temp_directory_size in SET".into(),
         ),
         DataFusionError::ResourcesExhausted(cause) => DataFusionError::ResourcesExhausted(format!(
-            "the query needs more memory than it may have; raise --query-memory, which is query_memory in Python and with_query_memory_bytes in Rust ({})",
+            "the query needs more memory than it may have; raise --query-memory, which is query_memory for a tenant and in Python, and with_query_memory_bytes in Rust ({})",
             cause.lines().next().unwrap_or_default()
         )),
         DataFusionError::External(_) => error,

@@ -17,10 +17,13 @@ use tonic::transport::Channel;
 use tower::ServiceExt;
 use url::Url;
 
+use super::fixes::partitions::CallForEach;
 use crate::{Result, Security};
 
 /// Plans are not exchanged between versions.
 pub(super) const VERSION: &str = concat!("Ringscan ", env!("CARGO_PKG_VERSION"));
+/// What one partition's rows may have on their way. A stage reads many at once, and no query is charged for this.
+const WINDOW_BYTES: u32 = 1 << 20;
 const CHECK_TIMEOUT: Duration = Duration::from_secs(3);
 /// How long a worker that did not answer is left alone, so that not every query waits for it.
 const SILENT_PAUSE: Duration = Duration::from_secs(20);
@@ -49,7 +52,7 @@ impl Open {
             let start = || Builder::new_multi_thread().thread_name("ringscan-links").enable_all().build();
             let runtime = self.runtime.take().map_or_else(start, Ok)?;
             let _entered = self.runtime.insert(runtime).enter();
-            self.channels.insert(url.clone(), endpoint.connect_lazy());
+            self.channels.insert(url.clone(), endpoint.initial_stream_window_size(WINDOW_BYTES).connect_lazy());
         }
         Ok(self.channels[url].clone())
     }
@@ -103,6 +106,6 @@ impl ChannelResolver for Channels {
             request.headers_mut().extend(token.clone().map(|token| (AUTHORIZATION, token)));
             request
         });
-        Ok(create_worker_client(BoxCloneSyncChannel::new(channel)))
+        Ok(Box::new(CallForEach(create_worker_client(BoxCloneSyncChannel::new(channel)))))
     }
 }

@@ -24,7 +24,7 @@ use url::Url;
 
 use self::channels::Channels;
 use self::codec::Codec;
-use self::fixes::{large_lists, limits, orders, unsupported};
+use self::fixes::{large_lists, limits, orders, partitions, unsupported};
 pub use self::worker::Worker;
 use crate::{Error, Result, Security};
 
@@ -110,6 +110,7 @@ impl Cluster {
                 .with_distributed_route_tasks_handler(placement::route);
             // That would give each side of a union only some of the workers, and move its files.
             let _ = state.set_distributed_children_isolator_unions(false);
+            let _ = state.set_distributed_worker_connection_buffer_budget_bytes(partitions::BUFFER_BYTES);
             let planner = state.query_planner();
             *planner = planner.take().map(|planner| Arc::new(large_lists::Checked(planner)) as _);
             state

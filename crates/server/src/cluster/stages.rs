@@ -15,7 +15,7 @@ use datafusion::error::{DataFusionError, Result};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::prelude::SessionConfig;
-use datafusion_distributed::{BroadcastExec, DistributedConfig, DistributedExt};
+use datafusion_distributed::{BroadcastExec, DistributedConfig, DistributedExt, WorkerPlanRewriteEvent};
 use futures::{StreamExt, stream};
 use ringscan_sql::{RingscanOptions, Stage, Stages, Terms};
 use serde::{Deserialize, Serialize};
@@ -75,11 +75,12 @@ pub(super) fn begin(stages: &Stages, headers: &HeaderMap, config: &mut SessionCo
 }
 
 /// `datafusion-distributed` replaces an exchange at the top of a plan with one of its own, so what is below that is guarded.
-pub(super) fn guard(plan: Arc<dyn ExecutionPlan>, stage: &Arc<Stage>) -> Result<Arc<dyn ExecutionPlan>> {
-    if plan.is::<RepartitionExec>() || plan.is::<BroadcastExec>() {
-        return Ok(plan.map_children(|input| stage.guard(input).map(Transformed::yes))?.data);
+pub(super) fn guard(task: WorkerPlanRewriteEvent<'_>, stage: &Arc<Stage>) -> Result<Arc<dyn ExecutionPlan>> {
+    let guard = |plan| stage.guard(plan, task.session_config.batch_size());
+    if task.plan.is::<RepartitionExec>() || task.plan.is::<BroadcastExec>() {
+        return Ok(task.plan.map_children(|input| guard(input).map(Transformed::yes))?.data);
     }
-    stage.guard(plan)
+    guard(task.plan)
 }
 
 /// A coordinator keeps the request that brought a stage open until the query ends, however it ends. `datafusion-distributed`

@@ -167,7 +167,7 @@ impl StageSessions {
         // The session may be kept for longer than the stage.
         let stage = Arc::downgrade(&stage);
         let guard = move |task: WorkerPlanRewriteEvent<'_>| {
-            stages::guard(task.plan, &stage.upgrade().ok_or(Stopped::Killed)?).map(WorkerPlanRewriteEventResponse::new)
+            stages::guard(task, &stage.upgrade().ok_or(Stopped::Killed)?).map(WorkerPlanRewriteEventResponse::new)
         };
         let builder = builder
             .with_runtime_env(runtime)

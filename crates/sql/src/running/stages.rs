@@ -26,7 +26,7 @@ use super::lanes::{Lane, Niceness};
 use super::memory::QueryPool;
 use super::registry::panicked;
 use super::{Begun, Stopped, Tracked};
-use crate::batch_size::fit_sorts;
+use crate::batch_size::{fit_sorts, shorten_filters};
 use crate::stand_in::{Plan, Role};
 use crate::{Session, Tenant, guards, nested_loops, spills};
 
@@ -157,7 +157,8 @@ impl Stage {
     }
 
     /// The same plan, with checkpoints, which runs on the query's own threads. It does not keep the stage.
-    pub fn guard(self: &Arc<Self>, plan: Plan) -> Result<Plan> {
+    pub fn guard(self: &Arc<Self>, plan: Plan, batch_rows: usize) -> Result<Plan> {
+        let plan = shorten_filters(plan, batch_rows)?;
         let plan = nested_loops::protect(guards::guard_received(plan, &self.run.begun.query)?, None)?;
         Ok(OnLane(Arc::downgrade(self)).stand_in_for(plan))
     }

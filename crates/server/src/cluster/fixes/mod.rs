@@ -3,5 +3,6 @@
 pub(super) mod large_lists;
 pub(super) mod limits;
 pub(super) mod orders;
+pub(super) mod partitions;
 pub(super) mod pinned;
 pub(super) mod unsupported;
