@@ -14,6 +14,7 @@ use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
+use serde::{Deserialize, Serialize};
 
 use crate::formats::OtherSource;
 use crate::source::{Distributed, RingscanSource};
@@ -37,12 +38,21 @@ pub(crate) struct BatchSize {
     pub(crate) merged_spills_max: usize,
 }
 
-impl BatchSize {
-    /// `memory_bytes` is the query memory that the plan could have alone.
+/// What the size of a plan's batches depends on, besides the memory.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct PlanShape {
+    /// The widest row, as an operator sets room aside for it.
+    reserved_bytes: usize,
+    /// The same, or as it is stored if that is more.
+    row_bytes: usize,
+    sorts: bool,
+    partitions: usize,
+}
+
+impl PlanShape {
     pub(crate) fn of(
         plan: &Arc<dyn ExecutionPlan>,
         config: &ConfigOptions,
-        memory_bytes: usize,
         distributed: Option<&Distributed>,
     ) -> Result<Self> {
         let (mut reserved_bytes, mut sorts) = (ROW_BYTES_MIN, false);
@@ -56,14 +66,17 @@ impl BatchSize {
         let scanned_bytes =
             scanned_bytes.chain(OtherSource::all_in(plan.as_ref()).into_iter().map(|scan| scan.row_bytes));
         let row_bytes = reserved_bytes.max(scanned_bytes.max().unwrap_or(0) as usize);
-        let partition_bytes = memory_bytes / config.execution.target_partitions.max(1);
-        let share_bytes = partition_bytes / BATCHES_PER_PARTITION / if sorts { SORTS_AT_ONCE } else { 1 };
-        let rows = (share_bytes / row_bytes).min(RESERVED_BYTES_MAX / reserved_bytes);
+        Ok(Self { reserved_bytes, row_bytes, sorts, partitions: config.execution.target_partitions })
+    }
+
+    /// `memory_bytes` is the query memory that the plan could have alone.
+    pub(crate) fn batch_size(self, config: &ConfigOptions, memory_bytes: usize) -> BatchSize {
+        let (partition_bytes, row_bytes) = (memory_bytes / self.partitions.max(1), self.row_bytes.max(1));
+        let share_bytes = partition_bytes / BATCHES_PER_PARTITION / if self.sorts { SORTS_AT_ONCE } else { 1 };
+        let rows = (share_bytes / row_bytes).min(RESERVED_BYTES_MAX / self.reserved_bytes.max(1));
         let rows = rows.min(config.execution.batch_size.get()).max(1);
-        Ok(Self {
-            rows,
-            merged_spills_max: (partition_bytes / 2 / BATCHES_PER_MERGED_SPILL / (rows * row_bytes)).max(2),
-        })
+        let merged_spills_max = (partition_bytes / 2 / BATCHES_PER_MERGED_SPILL / (rows * row_bytes)).max(2);
+        BatchSize { rows, merged_spills_max }
     }
 }
 
@@ -87,7 +100,7 @@ pub(crate) struct SizeFilterBatches {
 
 impl PhysicalOptimizerRule for SizeFilterBatches {
     fn optimize(&self, plan: Arc<dyn ExecutionPlan>, config: &ConfigOptions) -> Result<Arc<dyn ExecutionPlan>> {
-        let rows = BatchSize::of(&plan, config, self.memory_bytes, None)?.rows;
+        let rows = PlanShape::of(&plan, config, None)?.batch_size(config, self.memory_bytes).rows;
         shorten_filters(plan, rows)
     }
 

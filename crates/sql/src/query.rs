@@ -21,7 +21,7 @@ use datafusion::physical_plan::{ExecutionPlan, execute_stream, execute_stream_pa
 use futures::{StreamExt, stream};
 use tracing::{Instrument, Span};
 
-use crate::batch_size::{BatchSize, SizeFilterBatches, fit_sorts};
+use crate::batch_size::{PlanShape, SizeFilterBatches, fit_sorts};
 use crate::early_states::with_early_states;
 use crate::formats::{OtherSource, OtherTable};
 use crate::running::{Begun, Demand, Execution, Host, QueryPool, QueryStream, Terms, Tracked};
@@ -261,11 +261,12 @@ impl Query {
     fn context(&self, query: &Arc<Tracked>, pool: Arc<QueryPool>) -> Result<TaskContext> {
         let state = self.prepared.state.as_ref();
         let distributed = state.config().get_extension::<Distributed>();
-        let size = BatchSize::of(&self.plan, state.config_options(), query.memory_bytes_max, distributed.as_deref())?;
+        let shape = PlanShape::of(&self.plan, state.config_options(), distributed.as_deref())?;
+        let size = shape.batch_size(state.config_options(), query.memory_bytes_max);
         let mut config = state.config().clone().with_batch_size(size.rows).with_extension(Arc::clone(query));
         fit_sorts(config.options_mut(), query.caller.memory_bytes_max());
         if let Some(distributed) = distributed {
-            (distributed.brief_workers)(&mut config, size.rows, Terms::of(query, &pool, size.merged_spills_max))?;
+            (distributed.brief_workers)(&mut config, size.rows, Terms::of(query, shape))?;
         }
         let mut runtime = RuntimeEnv::clone(state.runtime_env());
         if self.prepared.host.budget.is_behind(runtime.memory_pool.as_ref()) {

@@ -78,6 +78,7 @@ pub(super) fn begin(stages: &Stages, headers: &HeaderMap, config: &mut SessionCo
 pub(super) fn guard(task: WorkerPlanRewriteEvent<'_>, stage: &Arc<Stage>) -> Result<Arc<dyn ExecutionPlan>> {
     let guard = |plan| stage.guard(plan, task.session_config.batch_size());
     if task.plan.is::<RepartitionExec>() || task.plan.is::<BroadcastExec>() {
+        stage.note_exchange();
         return Ok(task.plan.map_children(|input| guard(input).map(Transformed::yes))?.data);
     }
     guard(task.plan)

@@ -163,7 +163,7 @@ impl StageSessions {
         if batch_size.get() < options.execution.batch_size.get() {
             options.execution.batch_size = batch_size;
         }
-        let runtime = stage.fit(options, &self.runtime)?;
+        let runtime = stage.fit(config, &self.runtime)?;
         // The session may be kept for longer than the stage.
         let stage = Arc::downgrade(&stage);
         let guard = move |task: WorkerPlanRewriteEvent<'_>| {

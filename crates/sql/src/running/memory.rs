@@ -116,13 +116,9 @@ impl QueryPool {
         matches!(error.find_root(), DataFusionError::ResourcesExhausted(_)) && self.is_crowded_out.load(Relaxed)
     }
 
-    pub(super) fn has_claim(&self) -> bool {
-        self.budget.accounts.lock().get(&self.id).is_some_and(|account| account.claimed_bytes > 0)
-    }
-
     /// Keeps all that the query could have alone, and waits until the others have spilled, failed or finished.
     pub(super) async fn claim(&self) {
-        self.change(|account| account.claimed_bytes = self.bytes_max);
+        self.set_claim(self.bytes_max);
         let began = Instant::now();
         let has_room = || {
             let rivals = self.rivals(&self.budget.accounts.lock());
@@ -136,7 +132,14 @@ impl QueryPool {
     /// The query has given a row, so it cannot start again, and its turn is over.
     pub(super) fn note_first_row(&self) {
         self.note_no_restart();
-        self.change(|account| account.claimed_bytes = 0);
+        self.set_claim(0);
+    }
+
+    fn set_claim(&self, bytes: usize) {
+        self.change(|account| account.claimed_bytes = bytes);
+        if let Some(query) = &self.query {
+            query.counts.has_turn.store(bytes > 0, Relaxed);
+        }
     }
 
     /// A refusal would now fail the query.

@@ -10,11 +10,11 @@ use std::sync::{Arc, Weak};
 use arrow::array::RecordBatch;
 use datafusion::common::resources_err;
 use datafusion::common::runtime::SpawnedTask;
-use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::prelude::SessionConfig;
 use futures::future::{BoxFuture, Shared};
 use futures::{FutureExt, TryStreamExt, stream};
 use parking_lot::Mutex;
@@ -26,7 +26,7 @@ use super::lanes::{Lane, Niceness};
 use super::memory::QueryPool;
 use super::registry::panicked;
 use super::{Begun, Stopped, Tracked};
-use crate::batch_size::{fit_sorts, shorten_filters};
+use crate::batch_size::{PlanShape, fit_sorts, shorten_filters};
 use crate::stand_in::{Plan, Role};
 use crate::{Session, Tenant, guards, nested_loops, spills};
 
@@ -41,22 +41,22 @@ type Message = Result<Option<RecordBatch>>;
 pub struct Terms {
     tenant: String,
     tenant_bytes_max: usize,
-    merged_spills_max: usize,
+    shape: Option<PlanShape>,
     /// Whether it has been crowded out, and this run is its turn at the memory.
     has_turn: bool,
 }
 
 impl Terms {
-    pub(crate) fn of(query: &Tracked, pool: &QueryPool, merged_spills_max: usize) -> Self {
+    pub(crate) fn of(query: &Tracked, shape: PlanShape) -> Self {
         let (tenant, tenant_bytes_max) = (query.caller.tenant_name().into(), query.caller.memory_bytes_max());
-        Self { tenant, tenant_bytes_max, merged_spills_max, has_turn: pool.has_claim() }
+        Self { tenant, tenant_bytes_max, shape: Some(shape), has_turn: query.counts.has_turn.load(SeqCst) }
     }
 }
 
 /// For a plan that is run on a session's context directly.
 impl Default for Terms {
     fn default() -> Self {
-        Self { tenant: String::new(), tenant_bytes_max: usize::MAX, merged_spills_max: usize::MAX, has_turn: false }
+        Self { tenant: String::new(), tenant_bytes_max: usize::MAX, shape: None, has_turn: false }
     }
 }
 
@@ -82,7 +82,7 @@ impl Stages {
         };
         runs.insert(run_id, Arc::downgrade(&run));
         run.silent_stages.fetch_add(1, SeqCst);
-        Ok(Arc::new(Stage { run, is_silent: true.into() }))
+        Ok(Arc::new(Stage { run, is_silent: true.into(), feeds_exchange: false.into() }))
     }
 }
 
@@ -90,7 +90,7 @@ impl Stages {
 struct Run {
     begun: Begun,
     pool: Arc<QueryPool>,
-    merged_spills_max: usize,
+    shape: Option<PlanShape>,
     /// `None` only while this is dropped.
     lane: Option<Lane>,
     threads: Handle,
@@ -119,7 +119,7 @@ impl Run {
         Ok(Self {
             begun,
             pool,
-            merged_spills_max: terms.merged_spills_max,
+            shape: terms.shape,
             threads: lane.handle.clone(),
             lane: Some(lane),
             room: room.boxed().shared(),
@@ -146,14 +146,21 @@ impl Drop for Run {
 pub struct Stage {
     run: Arc<Run>,
     is_silent: AtomicBool,
+    feeds_exchange: AtomicBool,
 }
 
 impl Stage {
     /// Fits the worker's settings and its runtime to the memory that this stage may use.
-    pub fn fit(&self, config: &mut ConfigOptions, worker: &RuntimeEnv) -> Result<Arc<RuntimeEnv>> {
-        fit_sorts(config, self.run.begun.query.memory_bytes_max);
-        let disk_manager = spills::merging_at_most(self.run.merged_spills_max, &worker.disk_manager)?;
-        Ok(Arc::new(RuntimeEnv { memory_pool: self.run.pool.clone(), disk_manager, ..worker.clone() }))
+    pub fn fit(&self, config: &mut SessionConfig, worker: &RuntimeEnv) -> Result<Arc<RuntimeEnv>> {
+        let memory_bytes = self.run.begun.query.memory_bytes_max;
+        let mut runtime = RuntimeEnv { memory_pool: self.run.pool.clone(), ..worker.clone() };
+        fit_sorts(config.options_mut(), memory_bytes);
+        if let Some(shape) = self.run.shape {
+            let size = shape.batch_size(config.options(), memory_bytes);
+            *config = std::mem::take(config).with_batch_size(size.rows);
+            runtime.disk_manager = spills::merging_at_most(size.merged_spills_max, &worker.disk_manager)?;
+        }
+        Ok(Arc::new(runtime))
     }
 
     /// The same plan, with checkpoints, which runs on the query's own threads. It does not keep the stage.
@@ -161,6 +168,11 @@ impl Stage {
         let plan = shorten_filters(plan, batch_rows)?;
         let plan = nested_loops::protect(guards::guard_received(plan, &self.run.begun.query)?, None)?;
         Ok(OnLane(Arc::downgrade(self)).stand_in_for(plan))
+    }
+
+    /// Its rows go to other stages, and not to the client.
+    pub fn note_exchange(&self) {
+        self.feeds_exchange.store(true, SeqCst);
     }
 
     /// Starts a partition of the plan on the lane. Dropping the stream ends that at its next wait.
@@ -191,8 +203,10 @@ impl Stage {
         if !self.is_silent.swap(false, SeqCst) {
             return;
         }
-        // A later error would reach the coordinator behind this row.
-        self.run.pool.note_no_restart();
+        if !self.feeds_exchange.load(SeqCst) {
+            // A later error may reach the client behind this row.
+            self.run.pool.note_no_restart();
+        }
         if self.run.silent_stages.fetch_sub(1, SeqCst) == 1 {
             self.run.begun.query.can_start_again.store(false, SeqCst);
             self.run.pool.note_first_row();

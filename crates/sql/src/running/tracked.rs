@@ -62,6 +62,8 @@ pub(crate) struct Counts {
     pub(super) reserved_bytes: AtomicU64,
     /// Whether it has had a sort or an aggregate, which may need less memory at another time.
     pub(super) has_spillers: AtomicBool,
+    /// Whether it is having its turn at the memory.
+    pub(super) has_turn: AtomicBool,
     peak_bytes: AtomicU64,
 }
 
