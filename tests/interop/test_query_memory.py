@@ -123,6 +123,9 @@ def test_a_tenant_of_any_name_is_held_to_its_memory_and_can_sort_in_it(start, t,
     assert server.with_token("large").values(join) == [4 * FILE_ROWS]
     in_order = server.with_token("small").values("SELECT s FROM t WHERE id < 600000 ORDER BY s")
     assert len(in_order) == 600_000 and in_order == sorted(in_order)
+    paused = server.with_token("small").begin("SELECT * FROM t", "--format", "arrow")
+    eventually(lambda: server.with_token("small").states("* FROM t") == ["paused"] and server.is_idle())
+    assert pa.ipc.open_stream(paused.stdout).read_all().num_rows == 4 * FILE_ROWS
     assert 'group="zürich"' in [*workers, server][0].with_token("large").get("/metrics")
 
 

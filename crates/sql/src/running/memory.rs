@@ -25,6 +25,8 @@ use super::Tracked;
 
 /// A query with less than this takes no share from the others.
 const SHARING_BYTES_MIN: usize = 1 << 20;
+/// What an aggregate needs to read its spills back, at most. It is within the formula's allowance for each core.
+const REPLAY_BYTES_MAX: usize = 4 << 20;
 /// How long a query whose turn it is waits for the others to make room. A paused one never would.
 const ROOM_PATIENCE: Duration = Duration::from_secs(5);
 const ROOM_POLL: Duration = Duration::from_millis(10);
@@ -83,6 +85,7 @@ impl Budget {
             bytes_max: query.map_or(self.bytes_max, |query| query.memory_bytes_max),
             query: query.cloned(),
             cannot_restart: AtomicBool::new(query.is_none()),
+            is_on_worker: false.into(),
             is_crowded_out: false.into(),
         })
     }
@@ -107,6 +110,7 @@ pub(crate) struct QueryPool {
     bytes_max: usize,
     query: Option<Arc<Tracked>>,
     cannot_restart: AtomicBool,
+    is_on_worker: AtomicBool,
     is_crowded_out: AtomicBool,
 }
 
@@ -140,6 +144,11 @@ impl QueryPool {
         if let Some(query) = &self.query {
             query.counts.has_turn.store(bytes > 0, Relaxed);
         }
+    }
+
+    /// Other workers may give the query's first row at any time, unknown to this one.
+    pub(super) fn note_worker(&self) {
+        self.is_on_worker.store(true, Relaxed);
     }
 
     /// A refusal would now fail the query.
@@ -198,6 +207,10 @@ impl QueryPool {
         // The last merge of a sort goes on asking for a little as it gives its rows, and may be the only way to free the rest.
         let is_merging = cannot_restart && self.query.is_some() && !reservation.consumer().can_spill();
         if is_merging && wanted <= self.bytes_max / 4 && own_bytes <= self.bytes_max {
+            return true;
+        }
+        let may_be_replaying = self.is_on_worker.load(Relaxed) && wanted <= REPLAY_BYTES_MAX.min(self.bytes_max / 16);
+        if may_be_replaying && own_bytes <= self.bytes_max {
             return true;
         }
         // An operator that holds nothing has nothing to spill.

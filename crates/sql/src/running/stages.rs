@@ -106,6 +106,7 @@ impl Run {
         let begun = session.for_tenant(tenant).begin("stages of a query", None)?;
         let Begun { query, host } = &begun;
         let (pool, lane) = (host.budget.pool(Some(query)), begun.take_lane(Niceness::Short)?);
+        pool.note_worker();
         query.can_start_again.store(!terms.has_turn, SeqCst);
 
         let (host, tenant) = (Arc::clone(host), terms.tenant.clone());
