@@ -33,6 +33,8 @@ const STARVATION: Duration = Duration::from_secs(30);
 /// A server keeps the threads of so many queries for later ones, and each set has this many descriptors.
 const IDLE_LANES_MAX: usize = 4;
 const LANE_DESCRIPTORS: usize = 4;
+/// One of each starts with the first query that needs it, and stays.
+const LATE_THREADS: [&str; 2] = ["ringscan-watch", "ringscan-timer"];
 
 const TENANTS: [(&str, &str); 4] = [
     ("dashboards", "tables = [\"t\"]\nweight = 2"),
@@ -149,7 +151,8 @@ pub(super) fn run(settings: &Settings) -> Result<()> {
 
 /// Threads and descriptors rise and fall with the queries that have started, so a leak shows only once the clients have gone.
 fn check_at_rest(server: &Served, (threads_at_start, descriptors_at_start): (f64, usize)) -> Result<()> {
-    let threads_max = threads_at_start + (IDLE_LANES_MAX * limits::cores()) as f64;
+    let late_threads = LATE_THREADS.iter().filter(|name| server.has_thread(name)).count();
+    let threads_max = threads_at_start + (late_threads + IDLE_LANES_MAX * limits::cores()) as f64;
     let descriptors_max = descriptors_at_start + IDLE_LANES_MAX * LANE_DESCRIPTORS;
     let began = Instant::now();
     loop {
