@@ -165,8 +165,13 @@ def test_a_tenants_query_runs_again_when_a_worker_dies_below_its_view(start, dat
     urls = ",".join(worker.url for worker in workers)
     server = start("serve", "--table", f"t={data}", "--workers", urls, "--config", config)
     running = server.with_token("a").begin(sql, "--format", "csv")
-    eventually(lambda: all(worker.metric("read_bytes_total") > 100_000 for worker in workers))
-    workers[0].process.kill()
+
+    def readers():
+        return [worker for worker in workers if worker.metric("read_bytes_total") > 100_000]
+
+    # The ports decide where the files go, and one time in 40 a worker gets none.
+    eventually(lambda: len(readers()) >= 2)
+    readers()[0].process.kill()
     rows, error = running.communicate()
     assert rows == output("sql", f"WITH v AS ({view}) {sql}", "--table", f"t={data}", "--format", "csv"), error
     assert server.said("being run again")
