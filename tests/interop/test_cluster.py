@@ -136,6 +136,16 @@ def test_large_lists_cross_between_workers_and_what_cannot_is_refused(start, tmp
     assert "--connect takes a server" in failure("sql", "SELECT 1", "--connect", workers[0])
 
 
+def kill_a_reader(workers):
+    """Takes it off the list. The ports decide where the files go, and one time in 40 one of three workers gets none."""
+
+    def readers():
+        return [worker for worker in workers if worker.metric("read_bytes_total") > 100_000]
+
+    eventually(lambda: len(readers()) >= 2)
+    workers.pop(workers.index(readers()[0])).process.kill()
+
+
 def test_a_query_whose_worker_is_killed_runs_again_on_the_rest(start, data):
     workers = [start("worker", "--root", data) for _ in range(3)]
     local = ["sql", "--table", f"t={data}", "--format", "csv"]
@@ -143,11 +153,10 @@ def test_a_query_whose_worker_is_killed_runs_again_on_the_rest(start, data):
     sql = "SELECT sum(a.id * b.key % 7) FROM t a, t b WHERE b.id % 4000 = 1"
     with ThreadPoolExecutor() as pool:
         running = pool.submit(run, *command, sql)
-        eventually(lambda: all(worker.metric("read_bytes_total") > 100_000 for worker in workers))
-        workers[0].process.kill()
+        kill_a_reader(workers)
         result = running.result()
     assert (result.returncode, result.stdout) == (0, output(*local, sql)) and b"is being run again" in result.stderr
-    for alive, worker in enumerate(workers[1:]):
+    for alive, worker in enumerate(workers):
         result = run(*command, "SELECT sum(id) AS s FROM t")
         assert result.stdout == b"s\n115199760000\n" and result.stderr.count(b"is left out") == alive + 1
         worker.process.kill()
@@ -165,13 +174,7 @@ def test_a_tenants_query_runs_again_when_a_worker_dies_below_its_view(start, dat
     urls = ",".join(worker.url for worker in workers)
     server = start("serve", "--table", f"t={data}", "--workers", urls, "--config", config)
     running = server.with_token("a").begin(sql, "--format", "csv")
-
-    def readers():
-        return [worker for worker in workers if worker.metric("read_bytes_total") > 100_000]
-
-    # The ports decide where the files go, and one time in 40 a worker gets none.
-    eventually(lambda: len(readers()) >= 2)
-    readers()[0].process.kill()
+    kill_a_reader(workers)
     rows, error = running.communicate()
     assert rows == output("sql", f"WITH v AS ({view}) {sql}", "--table", f"t={data}", "--format", "csv"), error
     assert server.said("being run again")
