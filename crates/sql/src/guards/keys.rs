@@ -1,4 +1,4 @@
-//! Moves the costly expressions of sorts and windows into a projection below them, where they are [paced](super::pace).
+//! Moves the costly expressions of sorts, windows and ordered aggregates into a projection below them, where they are [paced](super::pace).
 //!
 //! Those operators work their expressions out on all the rows that they have kept, with no checkpoint.
 
@@ -10,25 +10,31 @@ use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Column, DFSchema};
 use datafusion::error::Result;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
-use datafusion::logical_expr::{Aggregate, Expr, ExprSchemable, LogicalPlan, Projection, Sort, SortExpr, Window};
+use datafusion::logical_expr::utils::{conjunction, disjunction, split_conjunction};
+use datafusion::logical_expr::{
+    Aggregate, Expr, ExprSchemable, LogicalPlan, Projection, Sort, SortExpr, Window, cast, when,
+};
 
 use super::is_cheap;
 
 /// The result has the same columns as `node`.
 pub(super) fn compute_below(node: LogicalPlan, session: &dyn Session) -> Result<Transformed<LogicalPlan>> {
-    let Some(keys) = CostlyKeys::of(&node, session) else { return Ok(Transformed::no(node)) };
-    let (input, schema, names) = (keys.projection()?, Arc::clone(node.schema()), NamePreserver::new(&node));
-    let renamed = |call: Expr| Result::<_>::Ok(names.save(&call).restore(keys.replace_in(call)?));
-    let calls = |calls: Vec<Expr>| calls.into_iter().map(renamed).collect::<Result<_>>();
+    let keys = costly_keys(&node, session)?;
+    let Some(&input) = node.inputs().first().filter(|_| !keys.is_empty()) else { return Ok(Transformed::no(node)) };
+    let (input, schema, names) = (with_keys(input, &keys)?, Arc::clone(node.schema()), NamePreserver::new(&node));
+    let calls = |calls: Vec<Expr>, replace: fn(&[Key], Expr) -> Result<Expr>| -> Result<Vec<Expr>> {
+        calls.into_iter().map(|call| Ok(names.save(&call).restore(replace(&keys, call)?))).collect()
+    };
     let wider = match node {
         LogicalPlan::Sort(sort) => {
-            let key = |key: SortExpr| Ok(SortExpr { expr: keys.replace_in(key.expr)?, ..key });
-            let expr = sort.expr.into_iter().map(key).collect::<Result<_>>()?;
-            LogicalPlan::Sort(Sort { expr, input, fetch: sort.fetch })
+            LogicalPlan::Sort(Sort { expr: replace_in_order(&keys, sort.expr)?, input, fetch: sort.fetch })
         }
-        LogicalPlan::Window(window) => LogicalPlan::Window(Window::try_new(calls(window.window_expr)?, input)?),
+        LogicalPlan::Window(window) => {
+            LogicalPlan::Window(Window::try_new(calls(window.window_expr, replace_in)?, input)?)
+        }
         LogicalPlan::Aggregate(Aggregate { group_expr, aggr_expr, .. }) => {
-            let same = Aggregate::try_new_with_schema(input, group_expr, calls(aggr_expr)?, schema)?;
+            let aggr_expr = calls(aggr_expr, replace_in_aggregate)?;
+            let same = Aggregate::try_new_with_schema(input, group_expr, aggr_expr, schema)?;
             return Ok(Transformed::yes(LogicalPlan::Aggregate(same)));
         }
         other => return Ok(Transformed::no(other)),
@@ -36,61 +42,126 @@ pub(super) fn compute_below(node: LogicalPlan, session: &dyn Session) -> Result<
     Ok(Transformed::yes(LogicalPlan::Projection(Projection::new_from_schema(Arc::new(wider), schema))))
 }
 
-/// The expressions that a node works out on rows that it has kept.
-fn keys_of(node: &LogicalPlan) -> Vec<Expr> {
+/// An expression that a node works out on rows that it has kept.
+struct Use {
+    expression: Expr,
+    /// Set if only the rows that pass this need it. It may fail on the others.
+    condition: Option<Expr>,
+}
+
+fn uses_in(node: &LogicalPlan) -> Vec<Use> {
     let sorted_by = |order: &[SortExpr]| Vec::from_iter(order.iter().map(|key| key.expr.clone()));
+    let uses = |expressions: Vec<Expr>, condition: Option<Expr>| {
+        Vec::from_iter(expressions.into_iter().map(|expression| Use { expression, condition: condition.clone() }))
+    };
     let of_call = |call: &Expr| match call.clone().unalias() {
-        // A key may fail on the rows that the filter leaves out.
-        Expr::AggregateFunction(call) if call.params.filter.is_none() => sorted_by(&call.params.order_by),
+        Expr::AggregateFunction(call) => {
+            // A volatile part of the filter would choose other rows the second time.
+            let parts = call.params.filter.iter().flat_map(|filter| split_conjunction(filter));
+            uses(sorted_by(&call.params.order_by), conjunction(parts.filter(|part| !part.is_volatile()).cloned()))
+        }
         Expr::WindowFunction(call) => {
             let filter = Vec::from_iter(call.params.filter.map(|filter| *filter));
-            [call.params.args, call.params.partition_by, sorted_by(&call.params.order_by), filter].concat()
+            uses([call.params.args, call.params.partition_by, sorted_by(&call.params.order_by), filter].concat(), None)
         }
         _ => Vec::new(),
     };
     match node {
-        LogicalPlan::Sort(sort) => sorted_by(&sort.expr),
+        LogicalPlan::Sort(sort) => uses(sorted_by(&sort.expr), None),
         LogicalPlan::Window(window) => window.window_expr.iter().flat_map(of_call).collect(),
         LogicalPlan::Aggregate(aggregate) => aggregate.aggr_expr.iter().flat_map(of_call).collect(),
         _ => Vec::new(),
     }
 }
 
-struct CostlyKeys {
-    input: LogicalPlan,
-    /// Each expression, and the name of the column that will have its values.
-    keys: Vec<(Expr, String)>,
+/// A costly expression, which gets a column in the projection.
+#[derive(Clone)]
+struct Key {
+    original: Expr,
+    computed: Expr,
+    /// What reads that column in the place of the original.
+    replacement: Expr,
 }
 
-impl CostlyKeys {
-    /// `None` if the node has none.
-    fn of(node: &LogicalPlan, session: &dyn Session) -> Option<Self> {
-        let input = *node.inputs().first()?;
-        let is_free = |name: &String| !input.schema().has_column_with_unqualified_name(name);
-        let mut names = (1..).map(|number| format!("__key_{number}")).filter(is_free);
-        let mut keys: Vec<(Expr, String)> = Vec::new();
-        for key in keys_of(node) {
-            if is_costly(&key, input.schema(), session) && keys.iter().all(|(known, _)| *known != key) {
-                keys.push((key, names.next()?));
-            }
+fn costly_keys(node: &LogicalPlan, session: &dyn Session) -> Result<Vec<Key>> {
+    let Some(schema) = node.inputs().first().map(|input| input.schema()) else { return Ok(Vec::new()) };
+    let is_free = |name: &String| !schema.has_column_with_unqualified_name(name);
+    let mut names = (1..).map(|number| format!("__key_{number}")).filter(is_free);
+    let (uses, mut keys) = (uses_in(node), Vec::<Key>::new());
+    for Use { expression, .. } in &uses {
+        if is_costly(expression, schema, session)
+            && keys.iter().all(|key| key.original != *expression)
+            && let Some(name) = names.next()
+        {
+            // Aggregates with one key share its column, since some of them cannot run beside another order.
+            let same = uses.iter().filter(|other| other.expression == *expression);
+            let conditions: Option<Vec<Expr>> = same.map(|other| other.condition.clone()).collect();
+            keys.push(Key::new(expression, conditions.and_then(disjunction), name, schema)?);
         }
-        (!keys.is_empty()).then(|| Self { input: input.clone(), keys })
     }
+    Ok(keys)
+}
 
-    fn projection(&self) -> Result<Arc<LogicalPlan>> {
-        let columns = self.input.schema().columns().into_iter().map(Expr::Column);
-        let keys = self.keys.iter().map(|(key, name)| key.clone().alias(name));
-        let projection = Projection::try_new(columns.chain(keys).collect(), Arc::new(self.input.clone()))?;
-        Ok(Arc::new(LogicalPlan::Projection(projection)))
+impl Key {
+    fn new(original: &Expr, condition: Option<Expr>, name: String, schema: &DFSchema) -> Result<Self> {
+        let (mut computed, mut replacement) = (original.clone(), Expr::Column(Column::from_name(&name)));
+        if let Some((index, values)) = narrow_dictionary(original, schema) {
+            computed = cast(computed, values.clone());
+            replacement = cast(replacement, DataType::Dictionary(index.into(), values.into()));
+        }
+        if let Some(condition) = condition {
+            computed = when(condition, computed).end()?;
+        }
+        Ok(Self { original: original.clone(), computed: computed.alias(name), replacement })
     }
+}
 
-    fn replace_in(&self, expression: Expr) -> Result<Expr> {
-        let replaced = expression.transform_down(|part| match self.keys.iter().find(|(key, _)| *key == part) {
-            Some((_, name)) => Ok(Transformed::yes(Expr::Column(Column::from_name(name)))),
-            None => Ok(Transformed::no(part)),
-        });
-        Ok(replaced?.data)
+/// The types of a key's indices and values. Each slice would get a dictionary of its own, and together those may be too large
+/// for narrow indices. So such a key is kept as plain values.
+fn narrow_dictionary(key: &Expr, schema: &DFSchema) -> Option<(DataType, DataType)> {
+    match key.get_type(schema) {
+        Ok(DataType::Dictionary(index, values)) if index.primitive_width() < Some(4) => Some((*index, *values)),
+        _ => None,
     }
+}
+
+/// Whether arrow can cast these values to a dictionary.
+fn can_be_packed(values: &DataType) -> bool {
+    let is_span = matches!(values, DataType::Duration(_) | DataType::Interval(_));
+    values.is_primitive() && !is_span || values.is_string() || values.is_binary()
+}
+
+fn with_keys(input: &LogicalPlan, keys: &[Key]) -> Result<Arc<LogicalPlan>> {
+    let columns = input.schema().columns().into_iter().map(Expr::Column);
+    let columns = columns.chain(keys.iter().map(|key| key.computed.clone()));
+    Ok(Arc::new(LogicalPlan::Projection(Projection::try_new(columns.collect(), Arc::new(input.clone()))?)))
+}
+
+fn replace_in(keys: &[Key], expression: Expr) -> Result<Expr> {
+    let replaced = expression.transform_down(|part| match keys.iter().find(|key| key.original == part) {
+        Some(key) => Ok(Transformed::yes(key.replacement.clone())),
+        None => Ok(Transformed::no(part)),
+    });
+    Ok(replaced?.data)
+}
+
+fn replace_in_order(keys: &[Key], order: Vec<SortExpr>) -> Result<Vec<SortExpr>> {
+    order.into_iter().map(|key| Ok(SortExpr { expr: replace_in(keys, key.expr)?, ..key })).collect()
+}
+
+/// A key's column may be null outside the filters of the calls that are ordered by it. So only those calls read it, and their
+/// filters do not.
+fn replace_in_aggregate(keys: &[Key], call: Expr) -> Result<Expr> {
+    let replaced = call.transform_down(|part| {
+        let Expr::AggregateFunction(mut call) = part else { return Ok(Transformed::no(part)) };
+        let params = &mut call.params;
+        let is_own = |key: &&Key| params.order_by.iter().any(|order| order.expr == key.original);
+        let own = Vec::from_iter(keys.iter().filter(is_own).cloned());
+        params.args = params.args.drain(..).map(|argument| replace_in(&own, argument)).collect::<Result<_>>()?;
+        params.order_by = replace_in_order(&own, std::mem::take(&mut params.order_by))?;
+        Ok(Transformed::yes(Expr::AggregateFunction(call)))
+    });
+    Ok(replaced?.data)
 }
 
 /// A constant stays, since some functions take nothing else. What cannot be planned alone has a subquery, and may be anything.
@@ -98,8 +169,7 @@ fn is_costly(key: &Expr, schema: &DFSchema, session: &dyn Session) -> bool {
     if matches!(key, Expr::Column(_)) || !key.any_column_refs() {
         return false;
     }
-    // Each slice would get a dictionary of its own, and together those may be too large for narrow indices.
-    if matches!(key.get_type(schema), Ok(DataType::Dictionary(index, _)) if index.primitive_width() < Some(4)) {
+    if narrow_dictionary(key, schema).is_some_and(|(_, values)| !can_be_packed(&values)) {
         return false;
     }
     !session.create_physical_expr(key.clone(), schema).is_ok_and(|key| is_cheap(&key))

@@ -6,7 +6,7 @@
 //! | --- | --- |
 //! | `operator` | A loop between two operators |
 //! | `pace` | Expressions, joins and `unnest` that cost much time or memory for each row |
-//! | `keys` | Such expressions in a sort or a window |
+//! | `keys` | Such expressions in a sort, a window, or an aggregate's `ORDER BY` |
 //! | `join_filter` | A join that few pairs of rows pass |
 //! | `functions` | One call that makes a huge value, or takes minutes |
 //! | `windows` | A function that gives each row of a window a huge value, or takes long over each |
