@@ -15,6 +15,7 @@ use ringscan_datafusion_fixes::{batch_windows_rule, with_session_rules};
 use crate::batch_size::{SizeFilterBatches, fit_sorts};
 use crate::catalog::PathTables;
 use crate::guards::{PlanningCheckpoint, bound_functions};
+use crate::nested_loops::Protecting;
 use crate::running::{Budget, Host, LineLimits, QueryLog};
 use crate::spills::with_locked_spills;
 use crate::views::{Planner, PushSafeFilters};
@@ -162,7 +163,10 @@ impl SessionBuilder {
         if distributed.is_none() {
             state = state.with_physical_optimizer_rule(batch_windows_rule());
         }
-        let context = SessionContext::new_with_state((self.change_state)(state).build());
+        let mut state = (self.change_state)(state);
+        let planner = state.query_planner();
+        *planner = planner.take().map(|planner| Arc::new(Protecting(planner)) as _);
+        let context = SessionContext::new_with_state(state.build());
         register_functions(&context)?;
         bound_functions(&context);
         let paths = Arc::clone(&self.paths);

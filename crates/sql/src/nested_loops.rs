@@ -1,17 +1,22 @@
 //! Lets a nested-loop join spill only where its rows will be right.
 //!
-//! When its left side does not fit in memory, DataFusion starts that side a second time, without resetting it, and spills it.
-//! Each partition of the join then takes a left row for unmatched unless it has matched the row itself. So the left side
-//! refuses its second start, unless neither of those matters.
+//! When its left side does not fit in memory, DataFusion starts that side a second time and spills it. That has two faults. The
+//! side is not reset first, so an exchange or an aggregate in it fails or gives other rows. And each partition of the join takes
+//! a left row for unmatched unless it has matched the row itself. So the left side refuses its second start, unless it can run
+//! again and the join gives no unmatched left rows from several partitions.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
+use async_trait::async_trait;
+use datafusion::catalog::Session;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{JoinType, resources_err};
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::error::Result;
+use datafusion::execution::context::QueryPlanner;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::coop::CooperativeExec;
@@ -24,7 +29,19 @@ use datafusion::physical_plan::union::UnionExec;
 use crate::source::Distributed;
 use crate::stand_in::{Plan, Role};
 
-/// Covers the joins that run in this process.
+/// A session's outermost planner. It covers `CREATE TABLE AS`, and all else that runs on the context directly.
+#[derive(Debug)]
+pub(crate) struct Protecting(pub(crate) Arc<dyn QueryPlanner + Send + Sync>);
+
+#[async_trait]
+impl QueryPlanner for Protecting {
+    async fn create_physical_plan(&self, logical: &LogicalPlan, session: &dyn Session) -> Result<Plan> {
+        let plan = self.0.create_physical_plan(logical, session).await?;
+        protect(plan, session.config().get_extension().as_deref())
+    }
+}
+
+/// Covers the joins that run in this process. Call it again after any step that may replace a join's left side.
 pub(crate) fn protect(plan: Plan, distributed: Option<&Distributed>) -> Result<Plan> {
     let protected = plan.transform_down(|node| {
         if distributed.is_some_and(|distributed| (distributed.is_remote)(node.as_ref())) {
