@@ -108,6 +108,13 @@ def test_sorts_aggregates_and_joins_do_not_fail_because_others_run(start, t, sql
         assert all(rows.equals(alone) for rows in pool.map(server.ask, [sql] * (18 if workers else 6)))
 
 
+def test_aggregates_that_give_many_rows_from_two_workers_do_not_fail_because_others_run(start, t):
+    server = start("serve", t, *cluster(start, t, "--query-memory", "16MiB")[1], "--max-queries", 4)
+    with ThreadPoolExecutor(4) as pool:
+        for rows in pool.map(server.ask, ["SELECT s, count(*) n, max(id) FROM t WHERE id % 3 = 0 GROUP BY s"] * 8):
+            assert sorted(rows.column(2).to_pylist()) == list(range(0, 4 * FILE_ROWS, 3))
+
+
 @pytest.mark.parametrize("has_worker", [False, True])
 def test_a_tenant_of_any_name_is_held_to_its_memory_and_can_sort_in_it(start, t, tmp_path, has_worker):
     for name in "small", "large":
@@ -149,6 +156,12 @@ def test_a_nested_loop_that_does_not_fit_spills_rightly_or_is_refused(t, join):
         assert rows_of("sql", sql, t, "--query-memory", "16MiB") == rows_of("sql", sql, t, "--query-memory", "1GiB")
     else:
         assert "has to fit in memory" in failure("sql", sql, t, "--query-memory", "16MiB")
+
+
+def test_a_table_is_not_made_from_a_nested_loop_that_would_repeat_its_rows(t):
+    settings = "SET datafusion.optimizer.join_reordering = false; SET datafusion.execution.target_partitions = 2"
+    sql = f"{settings}; CREATE TABLE made AS SELECT count(*), max(a.s) FROM {MUST_FIT[0]}; SELECT * FROM made"
+    assert "has to fit in memory" in failure("sql", sql, t, "--query-memory", "16MiB")
 
 
 def test_a_nested_loop_on_workers_that_does_not_fit_is_refused_in_plain_words(start, t):

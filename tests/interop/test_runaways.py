@@ -4,6 +4,7 @@ import gzip
 import os
 import resource
 import socket
+import time
 from pathlib import Path
 
 import numpy as np
@@ -30,6 +31,8 @@ HOGS = [
     f"SELECT count(f) FROM (SELECT first_value({SLOW_MATCH}) OVER () f FROM t)",
     f"SELECT count(f) FROM (SELECT sum(g) OVER (PARTITION BY {SLOW_MATCH}) f FROM t)",
     f"SELECT array_agg(DISTINCT {SLOW_MATCH} ORDER BY {SLOW_MATCH}), nth_value(id, 2 ORDER BY {SLOW_MATCH}) FROM t",
+    f"SELECT nth_value(id, 2 ORDER BY {SLOW_MATCH}) FILTER (WHERE g > 5) FROM t",
+    f"SELECT id FROM t ORDER BY arrow_cast(({SLOW_MATCH})::INT, 'Dictionary(Int8, Int32)')",
     "SELECT count(*) FROM t a JOIN t b ON a.g % 9 = b.g % 9 AND a.s ~ ('(' || b.s || '|\\w){150}') WHERE a.id < 99999",
 ]
 # A cluster refuses this one.
@@ -60,6 +63,33 @@ def test_a_worker_serves_others_beside_hogs_and_stops_those_whose_coordinator_di
     assert doomed.metric("server_active_queries") == 2
     doomed.process.kill()
     assert_comes_to_rest(worker)
+
+
+def test_a_query_that_loses_its_place_is_held_on_its_workers_until_it_has_one_again(start, t):
+    def ticks():
+        threads = Path(f"/proc/{worker.process.pid}/task").glob("*/stat")
+        stats = [path.read_text().rsplit(")") for path in threads]
+        return {title: int(figures.split()[11]) for title, figures in stats if "ringscan-lane" in title}
+
+    def busy_threads():
+        before = ticks()
+        time.sleep(1)
+        return {thread for thread, count in ticks().items() if count > before.get(thread, count)}
+
+    [worker], spread = cluster(start, t, count=1)
+    server = start("serve", t, *spread, "--max-queries", 1)
+    # Each new query is taken for short, and takes an older one's place. There is one place in each of the two lines.
+    for count in range(1, 5):
+        server.begin(HOGS[3])
+        eventually(lambda count=count: server.metric("server_active_queries") == count and busy_threads())
+    started = {thread for thread, count in ticks().items() if count > 0}
+    eventually(lambda: 0 < len(busy_threads()) <= len(started) / 2)
+    running = "SELECT id FROM system.queries WHERE text LIKE 'SELECT max(lev%' AND state = 'running'"
+    placed = busy_threads()
+    for query in server.values(running):
+        server.ask(f"KILL QUERY {query}")
+    eventually(lambda: server.metric("server_active_queries") < 4)
+    eventually(lambda: len(ticks()) < len(started) and (busy_threads() & started) - placed)
 
 
 def test_stages_that_feed_other_workers_stay_off_the_threads_that_answer_calls(start, t):
@@ -134,6 +164,7 @@ def test_short_queries_and_kill_are_served_beside_more_hogs_than_places(start, t
 
 def test_costly_keys_and_guarded_windows_give_the_rows_of_an_unguarded_query(start, t):
     text = "reverse(s || 'x')"
+    narrow = "arrow_cast(concat(id / 500 % 120, 'x'), 'Dictionary(Int8, Utf8)')"
     few = "WITH few AS (SELECT * FROM t WHERE id % 500 = 0)"
     queries = [
         f"SELECT id, s __key_1 FROM few ORDER BY {text} DESC, id LIMIT 700 OFFSET 3",
@@ -149,7 +180,11 @@ def test_costly_keys_and_guarded_windows_give_the_rows_of_an_unguarded_query(sta
             first_value(id ORDER BY {text}) c FROM few GROUP BY ROLLUP (g % 5) ORDER BY 1""",
         """SELECT unnest(array_agg(id ORDER BY replace(CASE WHEN g > 99 THEN s ELSE 'none' END, ',', '')::BIGINT)
             FILTER (WHERE g > 99)) FROM few""",
-        "SELECT id FROM few ORDER BY arrow_cast(concat(id / 500 % 120, 'x'), 'Dictionary(Int8, Utf8)'), id",
+        f"SELECT id FROM few ORDER BY {narrow}, id",
+        f"SELECT id, count({narrow}) OVER (PARTITION BY {narrow} ORDER BY id) a FROM few ORDER BY id",
+        f"""SELECT g % 7 a, nth_value(id, 1 ORDER BY {text}) FILTER (WHERE g > 500) b, max({text}) c,
+            nth_value({text}, 2 ORDER BY {text}) FILTER (WHERE g < 200 AND random() < 2) d,
+            count(*) FILTER (WHERE {text} > 'x5') e FROM few GROUP BY 1 ORDER BY 1""",
     ]
     servers = start("serve", t), start("serve", t, *cluster(start, t)[1])
     for sql in queries:

@@ -21,6 +21,8 @@ use crate::source::{Distributed, RingscanSource};
 
 /// Each partition's share of the query memory holds this many batches.
 const BATCHES_PER_PARTITION: usize = 32;
+/// A sort sets aside no more than one part in this many of its partition's share before it starts.
+const SORT_RESERVE_PARTS: usize = 32;
 /// What operators add to a row, however narrow it is.
 const ROW_BYTES_MIN: usize = 32;
 /// The most that is set aside for one batch, however much memory queries may have.
@@ -80,10 +82,10 @@ impl PlanShape {
     }
 }
 
-/// Each partition of a sort sets some memory aside before it starts. This keeps that a small part of what the query may have.
+/// Each partition of a sort sets some memory aside before it starts. This fits that to what the query may have.
 pub(crate) fn fit_sorts(config: &mut ConfigOptions, memory_bytes: usize) {
     let execution = &mut config.execution;
-    let bytes_max = memory_bytes / BATCHES_PER_PARTITION / execution.target_partitions.max(1);
+    let bytes_max = memory_bytes / SORT_RESERVE_PARTS / execution.target_partitions.max(1);
     execution.sort_spill_reservation_bytes = execution.sort_spill_reservation_bytes.min(bytes_max);
 }
 

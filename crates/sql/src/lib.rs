@@ -74,7 +74,7 @@ pub use query::{Prepared, Query};
 pub use ringscan::internal::heap::MeteredAllocator;
 pub use rules::with_planning_rules;
 #[doc(hidden)]
-pub use running::{Begun, Stage, Stages, Terms, WorkerLost};
+pub use running::{Answer, Begun, Crew, Hold, Member, Stage, Stages, Terms, WorkerLost};
 pub use running::{Overloaded, QueryHandle, QueryRecord, QueryState, QueryStream, Stopped};
 pub use session::{QueryOptions, Session};
 #[doc(hidden)]

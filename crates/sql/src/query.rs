@@ -24,7 +24,7 @@ use tracing::{Instrument, Span};
 use crate::batch_size::{PlanShape, SizeFilterBatches, fit_sorts};
 use crate::early_states::with_early_states;
 use crate::formats::{OtherSource, OtherTable};
-use crate::running::{Begun, Demand, Execution, Host, QueryPool, QueryStream, Terms, Tracked};
+use crate::running::{Begun, Crew, Demand, Execution, Host, QueryPool, QueryStream, Terms, Tracked};
 use crate::source::{Distributed, RingscanSource, after_travel, lost_worker};
 use crate::system::SystemTable;
 use crate::table::{QueryListing, RingscanTable};
@@ -258,7 +258,7 @@ impl Query {
     }
 
     /// `pool` takes the place of the session's own.
-    fn context(&self, query: &Arc<Tracked>, pool: Arc<QueryPool>) -> Result<TaskContext> {
+    fn context(&self, query: &Arc<Tracked>, pool: Arc<QueryPool>, can_restart: bool) -> Result<TaskContext> {
         let state = self.prepared.state.as_ref();
         let distributed = state.config().get_extension::<Distributed>();
         let shape = PlanShape::of(&self.plan, state.config_options(), distributed.as_deref())?;
@@ -266,7 +266,8 @@ impl Query {
         let mut config = state.config().clone().with_batch_size(size.rows).with_extension(Arc::clone(query));
         fit_sorts(config.options_mut(), query.caller.memory_bytes_max());
         if let Some(distributed) = distributed {
-            (distributed.brief_workers)(&mut config, size.rows, Terms::of(query, shape))?;
+            (distributed.brief_workers)(&mut config, Terms::of(query, shape, size.rows, can_restart))?;
+            config.set_extension(Crew::new(query, can_restart));
         }
         let mut runtime = RuntimeEnv::clone(state.runtime_env());
         if self.prepared.host.budget.is_behind(runtime.memory_pool.as_ref()) {
@@ -279,15 +280,24 @@ impl Query {
         )
     }
 
-    pub(crate) fn execute(self, query: &Arc<Tracked>, pool: Arc<QueryPool>) -> Result<SendableRecordBatchStream> {
-        let (context, explain) = (Arc::new(self.context(query, pool)?), self.prepared.explainer());
+    pub(crate) fn execute(
+        self,
+        query: &Arc<Tracked>,
+        pool: Arc<QueryPool>,
+        can_restart: bool,
+    ) -> Result<SendableRecordBatchStream> {
+        let (context, explain) = (Arc::new(self.context(query, pool, can_restart)?), self.prepared.explainer());
         let Self { mut plan, schema, span, .. } = self;
         let distributed = context.session_config().get_extension::<Distributed>();
         if query.is_guarded {
             plan = guards::guard(plan, query, distributed.as_deref())?;
         }
         let plan = nested_loops::protect(plan, distributed.as_deref())?;
-        let mut batches = span.in_scope(|| execute_stream(plan, context)).map_err(explain.clone())?;
+        let crew = context.session_config().get_extension::<Crew>();
+        let mut batches = span.in_scope(|| execute_stream(plan, context)).map_err(explain.clone())?.boxed();
+        if let Some(crew) = crew {
+            batches = crew.announcing(batches);
+        }
         let labels = Arc::clone(&schema);
         let batches = stream::poll_fn(move |context| span.in_scope(|| batches.poll_next_unpin(context)));
         let batches = batches.map(move |batch| relabel(batch.map_err(&explain)?, &labels));

@@ -9,7 +9,7 @@ use datafusion::error::DataFusionError;
 use datafusion_distributed::grpc::{BoxCloneSyncChannel, create_worker_client};
 use datafusion_distributed::{ChannelResolver, GetWorkerInfoRequest, WorkerChannel};
 use parking_lot::Mutex;
-use tokio::runtime::{Builder, Runtime};
+use tokio::runtime::{Builder, Handle, Runtime};
 use tonic::body::Body;
 use tonic::codegen::http::header::AUTHORIZATION;
 use tonic::codegen::http::{HeaderValue, Request};
@@ -17,7 +17,8 @@ use tonic::transport::Channel;
 use tower::ServiceExt;
 use url::Url;
 
-use super::fixes::partitions::CallForEach;
+use super::client::WorkerClient;
+use super::signals::Link;
 use crate::{Result, Security};
 
 /// Plans are not exchanged between versions.
@@ -46,15 +47,17 @@ struct Open {
 }
 
 impl Open {
-    fn channel(&mut self, url: &Url, security: &Security) -> Result<Channel, DataFusionError> {
+    /// Also gives the threads that it runs on.
+    fn channel(&mut self, url: &Url, security: &Security) -> Result<(Channel, Handle), DataFusionError> {
+        let start = || Builder::new_multi_thread().thread_name("ringscan-links").enable_all().build();
+        let runtime = self.runtime.take().map_or_else(start, Ok)?;
+        let threads = self.runtime.insert(runtime).handle().clone();
         if !self.channels.contains_key(url) {
             let endpoint = security.endpoint(url.as_str()).map_err(|error| DataFusionError::External(error.into()))?;
-            let start = || Builder::new_multi_thread().thread_name("ringscan-links").enable_all().build();
-            let runtime = self.runtime.take().map_or_else(start, Ok)?;
-            let _entered = self.runtime.insert(runtime).enter();
+            let _entered = threads.enter();
             self.channels.insert(url.clone(), endpoint.initial_stream_window_size(WINDOW_BYTES).connect_lazy());
         }
-        Ok(self.channels[url].clone())
+        Ok((self.channels[url].clone(), threads))
     }
 }
 
@@ -101,11 +104,12 @@ impl Channels {
 #[async_trait]
 impl ChannelResolver for Channels {
     async fn get_worker_client_for_url(&self, url: &Url) -> Result<Box<dyn WorkerChannel>, DataFusionError> {
-        let (channel, token) = (self.open.lock().channel(url, &self.security)?, self.token.clone());
+        let ((channel, threads), token) = (self.open.lock().channel(url, &self.security)?, self.token.clone());
         let channel = channel.map_request(move |mut request: Request<Body>| {
             request.headers_mut().extend(token.clone().map(|token| (AUTHORIZATION, token)));
             request
         });
-        Ok(Box::new(CallForEach(create_worker_client(BoxCloneSyncChannel::new(channel)))))
+        let link = Link { url: url.clone(), channel: BoxCloneSyncChannel::new(channel), threads };
+        Ok(Box::new(WorkerClient { calls: create_worker_client(link.channel.clone()), link }))
     }
 }

@@ -1,7 +1,4 @@
-//! Asks a worker for each partition of a stage in a call of its own.
-//!
-//! `datafusion-distributed` mixes them in one call, and keeps up to 64 MiB of each call's rows so that a slow partition seldom
-//! holds the others up. That would fill a query's memory. Calls of their own hold nothing up, so they need next to no buffer.
+//! The calls that `datafusion-distributed` makes to a worker, as they are changed on their way.
 
 use std::sync::Arc;
 
@@ -17,13 +14,21 @@ use datafusion_distributed::{
 };
 use futures::stream::BoxStream;
 
-/// A call takes no more messages while it has this much unread.
-pub(crate) const BUFFER_BYTES: usize = 64 << 10;
+use super::signals::Link;
 
-pub(crate) struct CallForEach(pub(crate) Box<dyn WorkerChannel>);
+/// A call takes no more messages while it has this much unread.
+pub(super) const BUFFER_BYTES: usize = 64 << 10;
+
+pub(super) struct WorkerClient {
+    pub(super) calls: Box<dyn WorkerChannel>,
+    pub(super) link: Link,
+}
 
 #[async_trait]
-impl WorkerChannel for CallForEach {
+impl WorkerChannel for WorkerClient {
+    /// Asks for each partition in a call of its own. `datafusion-distributed` mixes them in one call, and keeps up to 64 MiB of
+    /// its rows so that a slow partition seldom holds the others up. That would fill a query's memory. Calls of their own hold
+    /// nothing up, so they need next to no buffer.
     async fn execute_task(
         &mut self,
         headers: HeaderMap,
@@ -39,11 +44,12 @@ impl WorkerChannel for CallForEach {
                 target_partition_end: partition + 1,
                 producer_head: request.producer_head.clone(),
             };
-            partitions.extend(self.0.execute_task(headers.clone(), one, metrics.clone(), context).await?);
+            partitions.extend(self.calls.execute_task(headers.clone(), one, metrics.clone(), context).await?);
         }
         Ok(partitions)
     }
 
+    /// Sends a stage, which has begun when this returns.
     async fn coordinator_channel(
         &mut self,
         headers: HeaderMap,
@@ -52,10 +58,12 @@ impl WorkerChannel for CallForEach {
         metrics: ExecutionPlanMetricsSet,
         context: &Arc<TaskContext>,
     ) -> Result<BoxStream<'static, Result<WorkerToCoordinatorMsg>>> {
-        self.0.coordinator_channel(headers, plan, messages, metrics, context).await
+        let answers = self.calls.coordinator_channel(headers, plan, messages, metrics, context).await?;
+        self.link.enlist(context).await;
+        Ok(answers)
     }
 
     async fn get_worker_info(&mut self, request: GetWorkerInfoRequest) -> Result<GetWorkerInfoResponse> {
-        self.0.get_worker_info(request).await
+        self.calls.get_worker_info(request).await
     }
 }

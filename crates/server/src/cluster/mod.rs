@@ -2,9 +2,11 @@
 //! is which worker reads which file, how a scan travels, and who may ask.
 
 mod channels;
+mod client;
 mod codec;
 mod fixes;
 mod placement;
+mod signals;
 mod stages;
 mod worker;
 
@@ -24,7 +26,7 @@ use url::Url;
 
 use self::channels::Channels;
 use self::codec::Codec;
-use self::fixes::{large_lists, limits, orders, partitions, unsupported};
+use self::fixes::{large_lists, limits, orders, unsupported};
 pub use self::worker::Worker;
 use crate::{Error, Result, Security};
 
@@ -110,7 +112,7 @@ impl Cluster {
                 .with_distributed_route_tasks_handler(placement::route);
             // That would give each side of a union only some of the workers, and move its files.
             let _ = state.set_distributed_children_isolator_unions(false);
-            let _ = state.set_distributed_worker_connection_buffer_budget_bytes(partitions::BUFFER_BYTES);
+            let _ = state.set_distributed_worker_connection_buffer_budget_bytes(client::BUFFER_BYTES);
             let planner = state.query_planner();
             *planner = planner.take().map(|planner| Arc::new(large_lists::Checked(planner)) as _);
             state

@@ -15,7 +15,7 @@ use datafusion::error::{DataFusionError, Result};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::prelude::SessionConfig;
-use datafusion_distributed::{BroadcastExec, DistributedConfig, DistributedExt, WorkerPlanRewriteEvent};
+use datafusion_distributed::{BroadcastExec, DistributedExt, WorkerPlanRewriteEvent};
 use futures::{StreamExt, stream};
 use ringscan_sql::{RingscanOptions, Stage, Stages, Terms};
 use serde::{Deserialize, Serialize};
@@ -23,10 +23,14 @@ use serde::{Deserialize, Serialize};
 /// A [`Brief`], as JSON in Base64.
 const BRIEF: HeaderName = HeaderName::from_static("x-ringscan-brief");
 
+/// Names one run of a query. On its coordinator, it is an extension of the config.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct RunId(pub(super) u64);
+
 /// What goes to the workers with each stage of one run of a query.
 #[derive(Serialize, Deserialize)]
 struct Brief {
-    run_id: u64,
+    run_id: RunId,
     terms: Terms,
     /// The true name of the group of its scans.
     group: Option<String>,
@@ -38,17 +42,15 @@ tokio::task_local! {
 }
 
 /// Puts all that the workers need to know of one run into the config that it runs on.
-pub(super) fn brief_workers(config: &mut SessionConfig, batch_rows: usize, terms: Terms) -> Result<()> {
-    // `datafusion-distributed` sends this setting with each task, and makes it the batch size of the task's context.
-    if let Some(distributed) = config.options_mut().extensions.get_mut::<DistributedConfig>() {
-        distributed.shuffle_batch_size = batch_rows;
-    }
-    // It sends each of our settings as a header too, and fails on any text but ASCII.
+pub(super) fn brief_workers(config: &mut SessionConfig, terms: Terms) -> Result<()> {
+    let run_id = RunId(rand::random());
+    config.set_extension(Arc::new(run_id));
+    // `datafusion-distributed` sends each of our settings as a header too, and fails on any text but ASCII.
     let group = config.options_mut().extensions.get_mut::<RingscanOptions>().map(|options| {
         let escaped = options.group.escape_default().to_string();
         std::mem::replace(&mut options.group, escaped)
     });
-    let json = serde_json::to_vec(&Brief { run_id: rand::random(), terms, group }).map_err(malformed)?;
+    let json = serde_json::to_vec(&Brief { run_id, terms, group }).map_err(malformed)?;
     let header = HeaderValue::try_from(STANDARD_NO_PAD.encode(json)).map_err(malformed)?;
     config.set_distributed_passthrough_headers(HeaderMap::from_iter([(BRIEF, header)]))
 }
@@ -63,13 +65,13 @@ pub(super) fn begin(stages: &Stages, headers: &HeaderMap, config: &mut SessionCo
         Some(header) => {
             serde_json::from_slice(&STANDARD_NO_PAD.decode(header).map_err(malformed)?).map_err(malformed)?
         }
-        None => Brief { run_id: rand::random(), terms: Terms::default(), group: None },
+        None => Brief { run_id: RunId(rand::random()), terms: Terms::default(), group: None },
     };
     config.set_distributed_option_extension_from_headers::<RingscanOptions>(headers)?;
     if let (Some(group), Some(options)) = (group, config.options_mut().extensions.get_mut::<RingscanOptions>()) {
         options.group = group;
     }
-    let stage = stages.begin(run_id, &terms)?;
+    let stage = stages.begin(run_id.0, &terms)?;
     let kept = BROUGHT.try_with(|brought| Arc::clone(brought.get_or_init(|| stage)));
     kept.map_err(|_| internal_datafusion_err!("a stage has come with no call"))
 }
@@ -78,7 +80,6 @@ pub(super) fn begin(stages: &Stages, headers: &HeaderMap, config: &mut SessionCo
 pub(super) fn guard(task: WorkerPlanRewriteEvent<'_>, stage: &Arc<Stage>) -> Result<Arc<dyn ExecutionPlan>> {
     let guard = |plan| stage.guard(plan, task.session_config.batch_size());
     if task.plan.is::<RepartitionExec>() || task.plan.is::<BroadcastExec>() {
-        stage.note_exchange();
         return Ok(task.plan.map_children(|input| guard(input).map(Transformed::yes))?.data);
     }
     guard(task.plan)

@@ -23,7 +23,7 @@ use tonic::service::Routes;
 
 use super::channels::{Channels, VERSION};
 use super::codec::Codec;
-use super::stages;
+use super::{signals, stages};
 use crate::listener::{Rights, check_open_address};
 use crate::security::is_same_token;
 use crate::{Error, Listener, Result, Security};
@@ -92,6 +92,7 @@ impl Worker {
         let session = self.spill_bytes_max.into_iter().fold(session, SessionBuilder::with_spill_bytes_max);
         let session = session.build().map_err(invalid)?;
         let sessions = StageSessions::new(self, &session, Channels::new(security)?).map_err(invalid)?;
+        let signals = signals::routes(Arc::clone(&sessions.stages));
         let worker = datafusion_distributed::Worker::from_session_builder(move |call| ready(sessions.for_stage(call)));
         let service = worker.with_version(VERSION).into_worker_server();
         let routes = Routes::new(service).into_axum_router().layer(middleware::from_fn(stages::keep_with_request));
@@ -100,7 +101,7 @@ impl Worker {
             Some(token) if !is_same_token(token, given) => Rights::None,
             _ => Rights::All,
         };
-        Listener::bind(Routes::from(routes), address, security, Arc::new(admit)).await
+        Listener::bind(Routes::from(routes.merge(signals)), address, security, Arc::new(admit)).await
     }
 
     /// Plans are decoded with no way to wait, so this blocks while the paths are checked. The files are opened later.
@@ -135,7 +136,7 @@ impl Worker {
 /// Makes the session on which each stage is decoded and run.
 struct StageSessions {
     worker: Arc<Worker>,
-    stages: Stages,
+    stages: Arc<Stages>,
     /// Has the worker's own functions and settings.
     local: SessionState,
     runtime: RuntimeEnv,
@@ -149,20 +150,14 @@ impl StageSessions {
         let stores = DefaultObjectStoreRegistry::new();
         stores.deregister_store(ObjectStoreUrl::local_filesystem().as_ref())?;
         let runtime = RuntimeEnv { object_store_registry: Arc::new(stores), ..RuntimeEnv::clone(local.runtime_env()) };
-        Ok(Self { worker: Arc::new(worker), stages: Stages::new(session), local, runtime, channels })
+        Ok(Self { worker: Arc::new(worker), stages: Arc::new(Stages::new(session)), local, runtime, channels })
     }
 
     fn for_stage(&self, call: WorkerQueryContext) -> Result<SessionState, DataFusionError> {
         let WorkerQueryContext { mut builder, headers } = call;
         let config = builder.config().get_or_insert_default();
         let stage = stages::begin(&self.stages, &headers, config)?;
-        let options = config.options_mut();
-        // The coordinator has shortened the batches if the query's rows are wide.
-        let batch_size = options.execution.batch_size;
-        options.execution = self.local.config_options().execution.clone();
-        if batch_size.get() < options.execution.batch_size.get() {
-            options.execution.batch_size = batch_size;
-        }
+        config.options_mut().execution = self.local.config_options().execution.clone();
         let runtime = stage.fit(config, &self.runtime)?;
         // The session may be kept for longer than the stage.
         let stage = Arc::downgrade(&stage);

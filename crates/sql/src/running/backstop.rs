@@ -87,11 +87,10 @@ impl Backstop {
 
 fn keep_within(queries: &[&Tracked], memory_bytes: usize, cores: usize) {
     let usage = Usage::of(queries, cores);
-    // A query in its turn may have all that it could have alone, which its own limit sees to.
-    let is_excused =
-        usage.restartable.is_none() && usage.worst.is_some_and(|(query, _)| query.counts.has_turn.load(Relaxed));
-    if usage.bytes > memory_bytes.saturating_add(SPARE_BYTES + usage.allowed_bytes) && !is_excused {
-        usage.evict_worst(memory_bytes);
+    if usage.bytes > memory_bytes.saturating_add(SPARE_BYTES + usage.allowed_bytes) {
+        // A query in its turn may have all that it could have alone, which its own limit sees to.
+        let others = Vec::from_iter(queries.iter().copied().filter(|query| !query.counts.has_turn.load(Relaxed)));
+        Usage::of(&others, cores).evict_worst(memory_bytes);
     }
 }
 

@@ -88,7 +88,8 @@ impl Execution {
 
     fn execute(&mut self, planned: Query) -> Result<()> {
         let query = &self.begun.query;
-        self.batches = Some(self.begun.note(query.within(|| planned.execute(query, self.pool.clone())))?);
+        self.batches =
+            Some(self.begun.note(query.within(|| planned.execute(query, self.pool.clone(), self.restart.is_some())))?);
         Ok(())
     }
 

@@ -52,6 +52,8 @@ struct Account {
     spillers: usize,
     /// What is kept for it during its turn.
     claimed_bytes: usize,
+    /// A refusal would fail its query.
+    cannot_restart: bool,
 }
 
 /// What a query's rivals for one limit hold: all queries, or those of its tenant.
@@ -78,14 +80,12 @@ impl Budget {
     pub(crate) fn pool(self: &Arc<Self>, query: Option<&Arc<Tracked>>) -> Arc<QueryPool> {
         let id = self.next_account.fetch_add(1, Relaxed);
         let tenant = query.map_or("", |query| query.caller.tenant_name()).to_owned();
-        self.accounts.lock().insert(id, Account { tenant, ..Account::default() });
+        self.accounts.lock().insert(id, Account { tenant, cannot_restart: query.is_none(), ..Account::default() });
         Arc::new(QueryPool {
             budget: Arc::clone(self),
             id,
             bytes_max: query.map_or(self.bytes_max, |query| query.memory_bytes_max),
             query: query.cloned(),
-            cannot_restart: AtomicBool::new(query.is_none()),
-            is_on_worker: false.into(),
             is_crowded_out: false.into(),
         })
     }
@@ -109,8 +109,6 @@ pub(crate) struct QueryPool {
     /// What the query could have alone.
     bytes_max: usize,
     query: Option<Arc<Tracked>>,
-    cannot_restart: AtomicBool,
-    is_on_worker: AtomicBool,
     is_crowded_out: AtomicBool,
 }
 
@@ -122,7 +120,11 @@ impl QueryPool {
 
     /// Keeps all that the query could have alone, and waits until the others have spilled, failed or finished.
     pub(super) async fn claim(&self) {
-        self.set_claim(self.bytes_max);
+        self.change(|account| {
+            if !account.cannot_restart {
+                self.set_claim(account, self.bytes_max);
+            }
+        });
         let began = Instant::now();
         let has_room = || {
             let rivals = self.rivals(&self.budget.accounts.lock());
@@ -135,25 +137,17 @@ impl QueryPool {
 
     /// The query has given a row, so it cannot start again, and its turn is over.
     pub(super) fn note_first_row(&self) {
-        self.note_no_restart();
-        self.set_claim(0);
+        self.change(|account| {
+            account.cannot_restart = true;
+            self.set_claim(account, 0);
+        });
     }
 
-    fn set_claim(&self, bytes: usize) {
-        self.change(|account| account.claimed_bytes = bytes);
+    fn set_claim(&self, account: &mut Account, bytes: usize) {
+        account.claimed_bytes = bytes;
         if let Some(query) = &self.query {
             query.counts.has_turn.store(bytes > 0, Relaxed);
         }
-    }
-
-    /// Other workers may give the query's first row at any time, unknown to this one.
-    pub(super) fn note_worker(&self) {
-        self.is_on_worker.store(true, Relaxed);
-    }
-
-    /// A refusal would now fail the query.
-    pub(super) fn note_no_restart(&self) {
-        self.cannot_restart.store(true, Relaxed);
     }
 
     /// The query has ended, so what it still holds crowds nobody out.
@@ -203,18 +197,15 @@ impl QueryPool {
         if wanted <= self.bytes_max / 8 / spillers && all_bytes <= with_overdraft(rivals.bytes_max) {
             return true;
         }
-        let cannot_restart = self.cannot_restart.load(Relaxed);
-        // The last merge of a sort goes on asking for a little as it gives its rows, and may be the only way to free the rest.
-        let is_merging = cannot_restart && self.query.is_some() && !reservation.consumer().can_spill();
-        if is_merging && wanted <= self.bytes_max / 4 && own_bytes <= self.bytes_max {
-            return true;
-        }
-        let may_be_replaying = self.is_on_worker.load(Relaxed) && wanted <= REPLAY_BYTES_MAX.min(self.bytes_max / 16);
-        if may_be_replaying && own_bytes <= self.bytes_max {
+        // As they give their rows, a sort's last merge and an aggregate that reads its spills back go on asking for a little.
+        // That may be the only way to free the rest.
+        let (cannot_restart, can_spill) = (own.cannot_restart, reservation.consumer().can_spill());
+        let little = if can_spill { REPLAY_BYTES_MAX.min(self.bytes_max / 16) } else { self.bytes_max / 4 };
+        if cannot_restart && self.query.is_some() && wanted <= little && own_bytes <= self.bytes_max {
             return true;
         }
         // An operator that holds nothing has nothing to spill.
-        if reservation.consumer().can_spill() && reservation.size() > 0 {
+        if can_spill && reservation.size() > 0 {
             let share = rivals.bytes_max / if cannot_restart { 1 } else { rivals.count + 1 };
             let allowance = share.saturating_sub(own.fixed_bytes) / 4 * 3 / spillers;
             return wanted <= allowance && all_bytes <= rivals.bytes_max;

@@ -8,9 +8,11 @@
 //!         └── watch: deadlines, time slices, the memory backstop
 //! ```
 //!
-//! A worker has no gate. The `stages` that it is sent of one query are tracked as one query, on one lane.
+//! A worker has no gate. The `stages` that it is sent of one query are tracked as one query, on one lane, and the
+//! coordinator's `crew` tells it when to hold them.
 
 mod backstop;
+mod crew;
 mod execution;
 mod gate;
 mod lanes;
@@ -27,6 +29,7 @@ mod watch;
 use std::fmt;
 use std::sync::Arc;
 
+pub use self::crew::{Answer, Crew, Member};
 pub(crate) use self::execution::Execution;
 use self::gate::Gate;
 pub use self::gate::Overloaded;
@@ -36,7 +39,7 @@ pub(crate) use self::memory::{Budget, QueryPool};
 pub use self::record::{QueryRecord, QueryState};
 pub use self::registry::Begun;
 pub(crate) use self::registry::{QueryLog, Registry};
-pub use self::stages::{Stage, Stages, Terms};
+pub use self::stages::{Hold, Stage, Stages, Terms};
 pub use self::stopped::{Stopped, WorkerLost};
 pub use self::stream::{QueryHandle, QueryStream};
 pub(crate) use self::tracked::Tracked;

@@ -1,16 +1,17 @@
 //! The stages of queries that a worker runs for their coordinators.
 //!
 //! All the stages that it has of one query share a lane, a memory pool and a heap account, as a whole query does on a server.
-//! The coordinator keeps the line and the deadline, and starts a query again if it is crowded out here.
+//! The coordinator keeps the line and the deadline. Its [crew](super::crew) holds a run here, and says when it can no longer start
+//! again. Until then, one that is crowded out here is started again.
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Weak};
 
 use arrow::array::RecordBatch;
-use datafusion::common::resources_err;
+use datafusion::common::resources_datafusion_err;
 use datafusion::common::runtime::SpawnedTask;
-use datafusion::error::Result;
+use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
@@ -25,13 +26,17 @@ use tokio::sync::mpsc;
 use super::lanes::{Lane, Niceness};
 use super::memory::QueryPool;
 use super::registry::panicked;
-use super::{Begun, Stopped, Tracked};
+use super::{Answer, Begun, QueryState, Stopped, Tracked};
 use crate::batch_size::{PlanShape, fit_sorts, shorten_filters};
 use crate::stand_in::{Plan, Role};
 use crate::{Session, Tenant, guards, nested_loops, spills};
 
 /// In the error of a run that is crowded out. Only the text of that gets to the coordinator.
 pub(super) const CROWDED_OUT: &str = "other queries have taken a worker's memory";
+
+pub(super) fn crowded_out() -> DataFusionError {
+    resources_datafusion_err!("{CROWDED_OUT}")
+}
 
 /// `None` is the end of the rows.
 type Message = Result<Option<RecordBatch>>;
@@ -42,21 +47,36 @@ pub struct Terms {
     tenant: String,
     tenant_bytes_max: usize,
     shape: Option<PlanShape>,
+    batch_rows_max: usize,
+    can_restart: bool,
     /// Whether it has been crowded out, and this run is its turn at the memory.
     has_turn: bool,
 }
 
 impl Terms {
-    pub(crate) fn of(query: &Tracked, shape: PlanShape) -> Self {
-        let (tenant, tenant_bytes_max) = (query.caller.tenant_name().into(), query.caller.memory_bytes_max());
-        Self { tenant, tenant_bytes_max, shape: Some(shape), has_turn: query.counts.has_turn.load(SeqCst) }
+    pub(crate) fn of(query: &Tracked, shape: PlanShape, batch_rows_max: usize, can_restart: bool) -> Self {
+        Self {
+            tenant: query.caller.tenant_name().into(),
+            tenant_bytes_max: query.caller.memory_bytes_max(),
+            shape: Some(shape),
+            batch_rows_max,
+            can_restart,
+            has_turn: query.counts.has_turn.load(SeqCst),
+        }
     }
 }
 
 /// For a plan that is run on a session's context directly.
 impl Default for Terms {
     fn default() -> Self {
-        Self { tenant: String::new(), tenant_bytes_max: usize::MAX, shape: None, has_turn: false }
+        Self {
+            tenant: String::new(),
+            tenant_bytes_max: usize::MAX,
+            shape: None,
+            batch_rows_max: usize::MAX,
+            can_restart: false,
+            has_turn: false,
+        }
     }
 }
 
@@ -81,8 +101,38 @@ impl Stages {
             None => Arc::new(Run::begin(&self.session, terms)?),
         };
         runs.insert(run_id, Arc::downgrade(&run));
-        run.silent_stages.fetch_add(1, SeqCst);
-        Ok(Arc::new(Stage { run, is_silent: true.into(), feeds_exchange: false.into() }))
+        Ok(Arc::new(Stage { run }))
+    }
+
+    /// Holds a run at its checkpoints until the result is dropped. `None` if it has ended.
+    pub fn hold(&self, run_id: u64) -> Option<Hold> {
+        let run = self.run(run_id)?;
+        run.count_holds(1);
+        Some(Hold(Arc::downgrade(&run)))
+    }
+
+    /// The run's coordinator is about to give its first row, after which a refusal of memory would fail the query.
+    pub fn note_first_row(&self, run_id: u64) -> Answer {
+        let Some(run) = self.run(run_id) else { return Answer::Agreed };
+        let query = &run.begun.query;
+        run.pool.note_first_row();
+        query.can_start_again.store(false, SeqCst);
+        if query.must_start_again.load(SeqCst) { Answer::CrowdedOut } else { Answer::Agreed }
+    }
+
+    fn run(&self, run_id: u64) -> Option<Arc<Run>> {
+        self.runs.lock().get(&run_id)?.upgrade()
+    }
+}
+
+/// See [`Stages::hold`]. It does not keep the run.
+pub struct Hold(Weak<Run>);
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        if let Some(run) = self.0.upgrade() {
+            run.count_holds(-1);
+        }
     }
 }
 
@@ -91,13 +141,13 @@ struct Run {
     begun: Begun,
     pool: Arc<QueryPool>,
     shape: Option<PlanShape>,
+    batch_rows_max: usize,
     /// `None` only while this is dropped.
     lane: Option<Lane>,
     threads: Handle,
     /// Ready once there is room for it.
     room: Shared<BoxFuture<'static, ()>>,
-    /// How many of its stages have given no row yet. The memory of its turn is kept for it until they all have.
-    silent_stages: AtomicUsize,
+    holds: Mutex<isize>,
 }
 
 impl Run {
@@ -106,8 +156,10 @@ impl Run {
         let begun = session.for_tenant(tenant).begin("stages of a query", None)?;
         let Begun { query, host } = &begun;
         let (pool, lane) = (host.budget.pool(Some(query)), begun.take_lane(Niceness::Short)?);
-        pool.note_worker();
-        query.can_start_again.store(!terms.has_turn, SeqCst);
+        query.can_start_again.store(terms.can_restart && !terms.has_turn, SeqCst);
+        if !terms.can_restart {
+            pool.note_first_row();
+        }
 
         let (host, tenant) = (Arc::clone(host), terms.tenant.clone());
         let claimant = terms.has_turn.then(|| Arc::clone(&pool));
@@ -121,11 +173,18 @@ impl Run {
             begun,
             pool,
             shape: terms.shape,
+            batch_rows_max: terms.batch_rows_max,
             threads: lane.handle.clone(),
             lane: Some(lane),
             room: room.boxed().shared(),
-            silent_stages: AtomicUsize::new(0),
+            holds: Mutex::new(0),
         })
+    }
+
+    fn count_holds(&self, change: isize) {
+        let mut holds = self.holds.lock();
+        *holds += change;
+        self.begun.query.set_state(if *holds > 0 { QueryState::Waiting } else { QueryState::Running });
     }
 }
 
@@ -146,8 +205,6 @@ impl Drop for Run {
 /// One plan that a worker has been sent. It is kept for as long as the coordinator wants its rows.
 pub struct Stage {
     run: Arc<Run>,
-    is_silent: AtomicBool,
-    feeds_exchange: AtomicBool,
 }
 
 impl Stage {
@@ -158,7 +215,7 @@ impl Stage {
         fit_sorts(config.options_mut(), memory_bytes);
         if let Some(shape) = self.run.shape {
             let size = shape.batch_size(config.options(), memory_bytes);
-            *config = std::mem::take(config).with_batch_size(size.rows);
+            *config = std::mem::take(config).with_batch_size(size.rows.min(self.run.batch_rows_max).max(1));
             runtime.disk_manager = spills::merging_at_most(size.merged_spills_max, &worker.disk_manager)?;
         }
         Ok(Arc::new(runtime))
@@ -171,47 +228,31 @@ impl Stage {
         Ok(OnLane(Arc::downgrade(self)).stand_in_for(plan))
     }
 
-    /// Its rows go to other stages, and not to the client.
-    pub fn note_exchange(&self) {
-        self.feeds_exchange.store(true, SeqCst);
-    }
-
     /// Starts a partition of the plan on the lane. Dropping the stream ends that at its next wait.
-    fn execute(self: Arc<Self>, plan: Plan, partition: usize, context: Arc<TaskContext>) -> SendableRecordBatchStream {
-        let (schema, room, stage) = (plan.schema(), self.run.room.clone(), Arc::downgrade(&self));
+    fn execute(&self, plan: Plan, partition: usize, context: Arc<TaskContext>) -> SendableRecordBatchStream {
+        let (schema, room, pool) = (plan.schema(), self.run.room.clone(), Arc::clone(&self.run.pool));
         let (sender, receiver) = mpsc::channel::<Message>(1);
         let query = Arc::clone(&self.run.begun.query);
-        let attended = Arc::clone(&query);
+        let reader = Reader { receiver, query: Arc::clone(&query) };
         let work = async move {
             let sending = async {
                 room.await;
-                send_all(plan.execute(partition, context)?, &sender, &stage).await
+                send_all(plan.execute(partition, context)?, &sender).await
             };
-            let sent = attended.attend(sending).await;
+            let sent = query.attend(sending).await;
+            if sent.as_ref().is_err_and(|error| pool.has_crowded_out(error)) {
+                // The error may wait behind rows that nobody reads yet.
+                query.must_start_again.store(true, SeqCst);
+            }
             // A reader learns of a stop by itself.
-            let _ = attended.attend(sender.send(sent.map(|()| None)).map(Ok)).await;
+            let _ = query.attend(sender.send(sent.map(|()| None)).map(Ok)).await;
         };
         let _entered = self.run.threads.enter();
-        let state = (Reader { receiver, query, pool: Arc::clone(&self.run.pool) }, SpawnedTask::spawn(work));
+        let state = (reader, SpawnedTask::spawn(work));
         let batches = stream::try_unfold(state, async |(mut reader, task)| {
             Ok(reader.next().await?.map(|batch| (batch, (reader, task))))
         });
         Box::pin(RecordBatchStreamAdapter::new(schema, batches))
-    }
-
-    /// One of its partitions has given a row, or has ended.
-    fn note_answer(&self) {
-        if !self.is_silent.swap(false, SeqCst) {
-            return;
-        }
-        if !self.feeds_exchange.load(SeqCst) {
-            // A later error may reach the client behind this row.
-            self.run.pool.note_no_restart();
-        }
-        if self.run.silent_stages.fetch_sub(1, SeqCst) == 1 {
-            self.run.begun.query.can_start_again.store(false, SeqCst);
-            self.run.pool.note_first_row();
-        }
     }
 }
 
@@ -230,29 +271,19 @@ impl Role for OnLane {
     }
 }
 
-async fn send_all(
-    mut batches: SendableRecordBatchStream,
-    sender: &mpsc::Sender<Message>,
-    stage: &Weak<Stage>,
-) -> Result<()> {
-    loop {
-        let batch = batches.try_next().await?;
-        if batch.as_ref().is_none_or(|batch| batch.num_rows() > 0)
-            && let Some(stage) = stage.upgrade()
-        {
-            stage.note_answer();
-        }
-        if batch.is_none() || sender.send(Ok(batch)).await.is_err() {
-            return Ok(());
+async fn send_all(mut batches: SendableRecordBatchStream, sender: &mpsc::Sender<Message>) -> Result<()> {
+    while let Some(batch) = batches.try_next().await? {
+        if sender.send(Ok(Some(batch))).await.is_err() {
+            break;
         }
     }
+    Ok(())
 }
 
 /// Takes one partition's rows from the lane.
 struct Reader {
     receiver: mpsc::Receiver<Message>,
     query: Arc<Tracked>,
-    pool: Arc<QueryPool>,
 }
 
 impl Reader {
@@ -260,9 +291,7 @@ impl Reader {
         // Only a panic or a stop closes the channel without a last message. Neither may pass for the end of the rows.
         let received = async { self.receiver.recv().await.unwrap_or_else(|| Err(panicked())) };
         match self.query.attend(received).await {
-            Err(error) if self.query.must_start_again.load(SeqCst) || self.pool.has_crowded_out(&error) => {
-                resources_err!("{CROWDED_OUT}")
-            }
+            Err(_) if self.query.must_start_again.load(SeqCst) => Err(crowded_out()),
             message => message,
         }
     }

@@ -62,7 +62,7 @@ pub(crate) struct Counts {
     pub(super) reserved_bytes: AtomicU64,
     /// Whether it has had a sort or an aggregate, which may need less memory at another time.
     pub(super) has_spillers: AtomicBool,
-    /// Whether it is having its turn at the memory.
+    /// Whether it is having its turn at the memory. Its pool keeps this up to date, for the backstop.
     pub(super) has_turn: AtomicBool,
     peak_bytes: AtomicU64,
 }
@@ -178,6 +178,15 @@ impl Tracked {
 
     pub(super) async fn placed(&self) -> Result<(), Stopped> {
         poll_fn(|context| self.poll_checkpoint(context)).await
+    }
+
+    /// Waits until the query has no place, or has one.
+    pub(super) async fn until_held_is(&self, is_held: bool) {
+        let poll = |context: &mut Context<'_>| {
+            self.wake_on_change(context);
+            if self.is_held.load(SeqCst) == is_held { Poll::Ready(()) } else { Poll::Pending }
+        };
+        poll_fn(poll).await;
     }
 
     /// A checkpoint for code that cannot return and be polled again. Only a query on a lane loses its place midway.

@@ -26,8 +26,8 @@ use crate::scan_filter::Filter;
 pub struct Distributed {
     /// Gives a table, by its name, the types that can travel.
     pub adapt: fn(&str, Provider) -> Result<Provider>,
-    /// Has the workers of one run of a query make batches of at most this many rows, and keep to these terms.
-    pub brief_workers: fn(&mut SessionConfig, usize, Terms) -> Result<()>,
+    /// Has the workers of one run of a query keep to these terms.
+    pub brief_workers: fn(&mut SessionConfig, Terms) -> Result<()>,
     /// Whether a node stands for work that other processes do.
     pub is_remote: fn(&dyn ExecutionPlan) -> bool,
     /// The scan that a node has shared out among workers, or else the node itself.

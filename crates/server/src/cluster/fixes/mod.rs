@@ -3,6 +3,5 @@
 pub(super) mod large_lists;
 pub(super) mod limits;
 pub(super) mod orders;
-pub(super) mod partitions;
 pub(super) mod pinned;
 pub(super) mod unsupported;
