@@ -1,6 +1,7 @@
-//! A node that takes an operator's place just before a plan runs, and changes only how the operator is started.
+//! A node that takes an operator's place in a finished plan, and changes only how the operator is started.
 //!
-//! It has the operator's name, inputs and metrics, so the plan keeps its shape in `EXPLAIN ANALYZE`, on workers too.
+//! It has the operator's name, inputs and metrics, so the plan keeps its shape in `EXPLAIN ANALYZE`, on workers too. It has
+//! the operator's demands on its inputs, since a table may put a finished plan inside another, which is then optimized.
 
 use std::any::Any;
 use std::fmt;
@@ -9,10 +10,12 @@ use std::sync::Arc;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr::{OrderingRequirements, PhysicalExpr};
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::metrics::MetricsSet;
-use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
+use datafusion::physical_plan::{
+    DisplayAs, DisplayFormatType, ExecutionPlan, InputDistributionRequirements, PlanProperties,
+};
 
 pub(crate) type Plan = Arc<dyn ExecutionPlan>;
 
@@ -59,6 +62,22 @@ impl<R: Role> ExecutionPlan for StandIn<R> {
 
     fn properties(&self) -> &Arc<PlanProperties> {
         self.inner.properties()
+    }
+
+    fn input_distribution_requirements(&self) -> InputDistributionRequirements {
+        self.inner.input_distribution_requirements()
+    }
+
+    fn required_input_ordering(&self) -> Vec<Option<OrderingRequirements>> {
+        self.inner.required_input_ordering()
+    }
+
+    fn maintains_input_order(&self) -> Vec<bool> {
+        self.inner.maintains_input_order()
+    }
+
+    fn benefits_from_input_partitioning(&self) -> Vec<bool> {
+        self.inner.benefits_from_input_partitioning()
     }
 
     fn children(&self) -> Vec<&Plan> {

@@ -3,6 +3,10 @@
 use std::sync::Arc;
 
 use arrow::array::{Float64Array, Int32Array, RunArray, StructArray, TimestampSecondArray};
+use arrow::datatypes::SchemaRef;
+use datafusion::catalog::TableProvider;
+use datafusion::logical_expr::{Expr, LogicalPlan, TableType};
+use datafusion::physical_plan::ExecutionPlan;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use ringscan::SortKey;
 use ringscan_sql::{RingscanTable, Session};
@@ -231,4 +235,41 @@ async fn a_run_end_encoded_struct_has_fields() {
     let outer = StructArray::try_from(vec![("s", runs.clone() as _)]).unwrap();
     fixture.write("r.arrow", [("s", runs), ("o", Arc::new(outer))]);
     check(&fixture, &["r"], &[("SELECT sum(s.x), sum(o['s']['x']) FROM r WHERE s.y = 0", "12 12")]).await;
+}
+
+/// A caller's table that plans a query of its own.
+#[derive(Debug)]
+struct Planned(LogicalPlan);
+
+#[async_trait::async_trait]
+impl TableProvider for Planned {
+    fn schema(&self) -> SchemaRef {
+        Arc::clone(self.0.schema().inner())
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::View
+    }
+
+    async fn scan(
+        &self,
+        session: &dyn datafusion::catalog::Session,
+        _: Option<&Vec<usize>>,
+        _: &[Expr],
+        _: Option<usize>,
+    ) -> datafusion::error::Result<Arc<dyn ExecutionPlan>> {
+        session.create_physical_plan(&self.0).await
+    }
+}
+
+#[tokio::test]
+async fn a_join_that_a_callers_table_has_planned_is_optimized_again_rightly() {
+    let (session, _) = both(&Fixture::new(16), &[], 2).await;
+    let numbers = "SELECT value n FROM range(5) UNION ALL SELECT value FROM range(7)";
+    // An alias would put a projection between the aggregate and the join.
+    let m = r#""max(n)""#;
+    let join = format!("SELECT {m} + value n FROM (SELECT max(n) FROM ({numbers})) JOIN range(100) ON {m} > value");
+    let join = session.context().sql(&join).await.unwrap().into_unoptimized_plan();
+    session.context().register_table("planned", Arc::new(Planned(join))).unwrap();
+    check_session(&session, &[("SELECT sum(n) FROM planned", "51")]).await;
 }
