@@ -27,7 +27,9 @@ pub(super) fn compute_below(node: LogicalPlan, session: &dyn Session) -> Result<
     };
     let wider = match node {
         LogicalPlan::Sort(sort) => {
-            LogicalPlan::Sort(Sort { expr: replace_in_order(&keys, sort.expr)?, input, fetch: sort.fetch })
+            let key = |key: SortExpr| Ok(SortExpr { expr: replace_in(&keys, key.expr)?, ..key });
+            let expr = sort.expr.into_iter().map(key).collect::<Result<_>>()?;
+            LogicalPlan::Sort(Sort { expr, input, fetch: sort.fetch })
         }
         LogicalPlan::Window(window) => {
             LogicalPlan::Window(Window::try_new(calls(window.window_expr, replace_in)?, input)?)
@@ -75,7 +77,6 @@ fn uses_in(node: &LogicalPlan) -> Vec<Use> {
 }
 
 /// A costly expression, which gets a column in the projection.
-#[derive(Clone)]
 struct Key {
     original: Expr,
     computed: Expr,
@@ -145,20 +146,18 @@ fn replace_in(keys: &[Key], expression: Expr) -> Result<Expr> {
     Ok(replaced?.data)
 }
 
-fn replace_in_order(keys: &[Key], order: Vec<SortExpr>) -> Result<Vec<SortExpr>> {
-    order.into_iter().map(|key| Ok(SortExpr { expr: replace_in(keys, key.expr)?, ..key })).collect()
-}
-
-/// A key's column may be null outside the filters of the calls that are ordered by it. So only those calls read it, and their
-/// filters do not.
+/// A key's column may be null outside the filters of the calls that are ordered by it. So only their orders read it, and an
+/// argument that is the same as one of those, as `DISTINCT` needs.
 fn replace_in_aggregate(keys: &[Key], call: Expr) -> Result<Expr> {
     let replaced = call.transform_down(|part| {
         let Expr::AggregateFunction(mut call) = part else { return Ok(Transformed::no(part)) };
-        let params = &mut call.params;
-        let is_own = |key: &&Key| params.order_by.iter().any(|order| order.expr == key.original);
-        let own = Vec::from_iter(keys.iter().filter(is_own).cloned());
-        params.args = params.args.drain(..).map(|argument| replace_in(&own, argument)).collect::<Result<_>>()?;
-        params.order_by = replace_in_order(&own, std::mem::take(&mut params.order_by))?;
+        for order in &mut call.params.order_by {
+            let Some(key) = keys.iter().find(|key| key.original == order.expr) else { continue };
+            order.expr = key.replacement.clone();
+            for argument in call.params.args.iter_mut().filter(|argument| **argument == key.original) {
+                *argument = key.replacement.clone();
+            }
+        }
         Ok(Transformed::yes(Expr::AggregateFunction(call)))
     });
     Ok(replaced?.data)

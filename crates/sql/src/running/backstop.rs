@@ -85,9 +85,14 @@ impl Backstop {
     }
 }
 
-fn keep_within(queries: &[&Tracked], memory_bytes: usize, cores: usize) {
+pub(super) fn keep_within(queries: &[&Tracked], memory_bytes: usize, cores: usize) {
     let usage = Usage::of(queries, cores);
-    if usage.bytes > memory_bytes.saturating_add(SPARE_BYTES + usage.allowed_bytes) {
+    if usage.bytes <= memory_bytes.saturating_add(SPARE_BYTES + usage.allowed_bytes) {
+        return;
+    }
+    if usage.restartable.is_some() {
+        usage.evict_worst(memory_bytes);
+    } else {
         // A query in its turn may have all that it could have alone, which its own limit sees to.
         let others = Vec::from_iter(queries.iter().copied().filter(|query| !query.counts.has_turn.load(Relaxed)));
         Usage::of(&others, cores).evict_worst(memory_bytes);

@@ -66,7 +66,7 @@ impl Execution {
             false if !tenant.is_empty() && host.gate.has_overdue(tenant) => Niceness::Middling,
             false => Niceness::Short,
         };
-        query.can_start_again.store(this.restart.is_some(), SeqCst);
+        query.set_can_start_again(this.restart.is_some());
         let lane = this.begun.take_lane(niceness)?;
         let (mut sender, receiver) = mpsc::channel(0);
         lane.handle.clone().spawn(async move {
@@ -151,7 +151,7 @@ impl Execution {
                 Ok(Some(batch)) if batch.num_rows() == 0 && self.restart.is_some() => {}
                 Ok(batch) => {
                     if self.restart.take().is_some() {
-                        self.begun.query.can_start_again.store(false, SeqCst);
+                        self.begun.query.set_can_start_again(false);
                         self.begun.query.must_start_again.store(false, SeqCst);
                         self.pool.note_first_row();
                     }
@@ -183,7 +183,7 @@ impl Execution {
         } else {
             // Keeping the place would keep out the query whose turn it is, if that one has lost its own.
             host.gate.pause(query, QueryState::Waiting)?;
-            query.can_start_again.store(false, SeqCst);
+            query.set_can_start_again(false);
             query.must_start_again.store(false, SeqCst);
             restart.turn = Some(host.budget.wait_for_turn(query.caller.tenant_name()).await);
             host.gate.resume(query).await?;

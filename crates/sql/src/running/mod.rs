@@ -13,6 +13,8 @@
 
 mod backstop;
 mod crew;
+#[cfg(test)]
+mod crowding_tests;
 mod execution;
 mod gate;
 mod lanes;

@@ -116,7 +116,7 @@ impl Stages {
         let Some(run) = self.run(run_id) else { return Answer::Agreed };
         let query = &run.begun.query;
         run.pool.note_first_row();
-        query.can_start_again.store(false, SeqCst);
+        query.set_can_start_again(false);
         if query.must_start_again.load(SeqCst) { Answer::CrowdedOut } else { Answer::Agreed }
     }
 
@@ -156,7 +156,7 @@ impl Run {
         let begun = session.for_tenant(tenant).begin("stages of a query", None)?;
         let Begun { query, host } = &begun;
         let (pool, lane) = (host.budget.pool(Some(query)), begun.take_lane(Niceness::Short)?);
-        query.can_start_again.store(terms.can_restart && !terms.has_turn, SeqCst);
+        query.set_can_start_again(terms.can_restart && !terms.has_turn);
         if !terms.can_restart {
             pool.note_first_row();
         }

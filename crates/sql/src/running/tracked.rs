@@ -45,8 +45,8 @@ pub(crate) struct Tracked {
     is_held: AtomicBool,
     /// Set while it is not even in line, and only its own threads can put it back.
     pub(super) is_paused: AtomicBool,
-    /// Set while it could free its memory by starting again.
-    pub(super) can_start_again: AtomicBool,
+    /// Set while it could free its memory by starting again. An eviction holds the lock until it has set the flag below.
+    can_start_again: Mutex<bool>,
     /// Set when it has been told to do that. Its checkpoints fail until it has.
     pub(super) must_start_again: AtomicBool,
     /// The tasks to wake when any of those changes.
@@ -252,17 +252,24 @@ impl Tracked {
         }
     }
 
+    pub(super) fn set_can_start_again(&self, can: bool) {
+        *self.can_start_again.lock() = can;
+    }
+
     /// Whether it would start again if it were evicted.
     pub(super) fn is_restartable(&self) -> bool {
-        self.counts.has_spillers.load(Relaxed) && self.can_start_again.load(SeqCst)
+        self.counts.has_spillers.load(Relaxed) && *self.can_start_again.lock()
     }
 
     /// Takes its memory away for others' sake. It starts again if it can, and is stopped if not.
     pub(super) fn evict(&self) {
-        if self.counts.has_spillers.load(Relaxed) && self.can_start_again.swap(false, SeqCst) {
+        let mut can_start_again = self.can_start_again.lock();
+        if self.counts.has_spillers.load(Relaxed) && std::mem::take(&mut *can_start_again) {
             self.must_start_again.store(true, SeqCst);
+            drop(can_start_again);
             self.wake_all();
         } else {
+            drop(can_start_again);
             self.stop(Stopped::OutOfMemory);
         }
     }
