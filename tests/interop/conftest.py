@@ -33,9 +33,11 @@ def pytest_configure():
     signal.signal(signal.SIGINT, signal.default_int_handler)
     if "RINGSCAN_INSTALLED" not in os.environ:
         site = ROOT / "target/python"
-        shutil.rmtree(site, ignore_errors=True)
-        shutil.copytree(ROOT / "crates/python/python", site)
-        (site / "ringscan/_ringscan.abi3.so").symlink_to(ROOT / "target/debug/lib_ringscan.so")
+        # The process that starts pytest's workers has done this for them.
+        if "PYTEST_XDIST_WORKER" not in os.environ:
+            shutil.rmtree(site, ignore_errors=True)
+            shutil.copytree(ROOT / "crates/python/python", site)
+            (site / "ringscan/_ringscan.abi3.so").symlink_to(ROOT / "target/debug/lib_ringscan.so")
         sys.path.insert(0, str(site))
         os.environ["PYTHONPATH"] = str(site)
 
