@@ -51,6 +51,28 @@ def test_a_deadline_frees_the_processors_of_workers(start, t, sql):
     assert_is_ended_in_time(start("serve", t, *spread, "--query-timeout", "2s"), sql, workers)
 
 
+TEXT, NUMBERS = "repeat('a', 1000000)", "range(300000 + id)"
+ONE_SLOW_CALL = [
+    f"array_has_all({NUMBERS}, {NUMBERS})",
+    f"array_has_any({NUMBERS}, range(-300000, id))",
+    "range(300000) @> range(300000)",
+    *(f"{side}trim({TEXT}, repeat('b', 500000) || 'a') = ''" for side in "blr"),
+    f"trim(BOTH repeat('b', 500000) || 'a' FROM {TEXT}) = ''",
+    f"strpos({TEXT}, repeat('a', 500000) || 'b') > 0",
+    f"position(repeat('a', 500000 + id) || 'b' IN {TEXT}) > 0",
+]
+
+
+@pytest.mark.parametrize("count", [0, 1])
+def test_a_call_that_would_take_minutes_over_one_row_is_refused(start, t, count):
+    server = start("serve", t, *cluster(start, t, count=count)[1], "--query-timeout", "20s")
+    for call in ONE_SLOW_CALL:
+        assert "would take too long" in server.refusal(f"SELECT {call} FROM t WHERE id < 1"), call
+    quick = f"""{NUMBERS} @> [1, 2] AND array_has_any({NUMBERS}, range(299999, 400000))
+        AND position('b' IN {TEXT} || s || 'b') > 0 AND strpos({TEXT} || s, s) > 0 AND rtrim({TEXT} || s, s) = {TEXT}"""
+    assert server.values(f"SELECT {quick} AS a FROM t WHERE id < 1") == [True]
+
+
 def test_a_worker_serves_others_beside_hogs_and_stops_those_whose_coordinator_dies(start, t):
     [worker], spread = cluster(start, t, count=1)
     doomed, other = start("serve", t, *spread), start("serve", t, *spread)
@@ -160,6 +182,17 @@ def test_short_queries_and_kill_are_served_beside_more_hogs_than_places(start, t
         assert server.values(f"KILL QUERY {id}") == [id]
     assert all(b"cancelled" in client.communicate()[1] for client in clients)
     eventually(server.is_idle)
+
+
+def test_kill_may_be_sent_as_an_update(start, t):
+    server = start("serve", t)
+    client = server.begin(HOGS[0])
+    eventually(lambda: server.states("t a, t b") == ["running"])
+    [query] = server.values("SELECT min(id) FROM system.queries WHERE text LIKE 'SELECT count%'")
+    with server.connect() as connection, connection.cursor() as cursor:
+        cursor.adbc_statement.set_sql_query(f"KILL QUERY {query}")
+        assert cursor.adbc_statement.execute_update() == 1
+    assert b"cancelled" in client.communicate()[1]
 
 
 def test_costly_keys_and_guarded_windows_give_the_rows_of_an_unguarded_query(start, t):

@@ -168,7 +168,7 @@ impl SessionBuilder {
         *planner = planner.take().map(|planner| Arc::new(Protecting(planner)) as _);
         let context = SessionContext::new_with_state(state.build());
         register_functions(&context)?;
-        bound_functions(&context);
+        bound_functions(&context)?;
         let paths = Arc::clone(&self.paths);
         let open = move |path: &str| (self.paths)(path).unwrap_or_else(|| self.engine.table(path));
         RingscanTableFactory::with_opener(open).register(&context);

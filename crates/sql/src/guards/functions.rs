@@ -1,15 +1,18 @@
 //! Refuses a call of a function that would make more than its query may hold, or take minutes over one row.
 //!
-//! The size is worked out from the arguments, before anything is made. Outside a guarded query the functions are as they were.
+//! The [cost](super::growth) is worked out before anything is made. Outside a guarded query the functions are as they were.
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, Float64Array};
-use arrow::compute::cast;
-use arrow::compute::kernels::length::length;
-use arrow::datatypes::{DataType, FieldRef, Float64Type, IntervalMonthDayNanoType, IntervalUnit, TimeUnit};
-use datafusion::common::{plan_err, resources_err};
+use arrow::datatypes::{DataType, FieldRef};
+use datafusion::common::tree_node::Transformed;
+use datafusion::common::{DFSchema, plan_err, resources_err};
+use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
+use datafusion::execution::FunctionRegistry;
+use datafusion::functions::unicode::strpos;
+use datafusion::functions_nested::array_has::array_has_all_udf;
+use datafusion::logical_expr::expr_rewriter::FunctionRewrite;
 use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
 use datafusion::logical_expr::{
     ColumnarValue, Documentation, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
@@ -17,6 +20,7 @@ use datafusion::logical_expr::{
 use datafusion::prelude::SessionContext;
 use ringscan::internal::Size;
 
+use super::growth::{GROWTHS, Growth};
 use super::pace::{FIRST_ROWS, in_slices};
 use crate::running::Tracked;
 
@@ -24,45 +28,35 @@ use crate::running::Tracked;
 const MEMORY_PARTS: usize = 2;
 /// The most that a loose bound on one row's bytes may come to.
 const LOOSE_BYTES_MAX: f64 = (1 << 30) as f64;
-/// The most pairs of bytes that are compared for one row, which takes about a second.
-const PAIRS_MAX: f64 = 5e8;
-const DAY_NANOS: f64 = 86_400e9;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-enum Growth {
-    /// The first argument, as many times as the second says.
-    Repeats,
-    /// As many characters as the second argument says.
-    Pads,
-    /// As many items as the second argument says.
-    Resizes,
-    /// The values from a start to an end.
-    Counts,
-    /// At worst, the argument at this position for each byte or item of the first.
-    Inserts(usize),
-    /// Each byte of the first argument against each of the second.
-    Compares,
-}
-
-const GROWTHS: [(&str, Growth); 11] = [
-    ("repeat", Growth::Repeats),
-    ("array_repeat", Growth::Repeats),
-    ("lpad", Growth::Pads),
-    ("rpad", Growth::Pads),
-    ("array_resize", Growth::Resizes),
-    ("range", Growth::Counts),
-    ("generate_series", Growth::Counts),
-    ("replace", Growth::Inserts(2)),
-    ("regexp_replace", Growth::Inserts(2)),
-    ("array_to_string", Growth::Inserts(1)),
-    ("levenshtein", Growth::Compares),
-];
-
-pub(crate) fn bound_functions(context: &SessionContext) {
+pub(crate) fn bound_functions(context: &SessionContext) -> Result<()> {
     for (name, growth) in GROWTHS {
         let inner = context.state_ref().read().scalar_functions().get(name).cloned();
         if let Some(inner) = inner {
             context.register_udf(Bounded { inner, growth }.into());
+        }
+    }
+    context.state_ref().write().register_function_rewrite(Arc::new(BoundSyntax))
+}
+
+/// `@>`, `<@` and `POSITION` become calls of DataFusion's own functions, whatever is registered under their names.
+#[derive(Debug)]
+struct BoundSyntax;
+
+impl FunctionRewrite for BoundSyntax {
+    fn name(&self) -> &str {
+        "bound_syntax"
+    }
+
+    fn rewrite(&self, expression: Expr, _: &DFSchema, _: &ConfigOptions) -> Result<Transformed<Expr>> {
+        let Expr::ScalarFunction(mut call) = expression else { return Ok(Transformed::no(expression)) };
+        let is_own = [array_has_all_udf(), strpos()].contains(&call.func);
+        match GROWTHS.iter().find(|(name, _)| is_own && *name == call.name()) {
+            Some(&(_, growth)) => {
+                call.func = Arc::new(Bounded { inner: call.func, growth }.into());
+                Ok(Transformed::yes(Expr::ScalarFunction(call)))
+            }
+            None => Ok(Transformed::no(Expr::ScalarFunction(call))),
         }
     }
 }
@@ -71,97 +65,6 @@ pub(crate) fn bound_functions(context: &SessionContext) {
 struct Bounded {
     inner: Arc<ScalarUDF>,
     growth: Growth,
-}
-
-/// A figure for each row of an argument, or one for all. A null has none.
-struct Figures(Float64Array);
-
-impl Figures {
-    fn constant(figure: f64) -> Self {
-        Self(Float64Array::from(vec![figure]))
-    }
-
-    fn of(array: &dyn Array, unit: f64) -> Self {
-        let figures = cast(array, &DataType::Float64);
-        figures.map_or(Self::constant(0.0), |all| Self(all.as_primitive::<Float64Type>().unary(|figure| figure * unit)))
-    }
-
-    /// Dates, times and intervals are in nanoseconds.
-    fn values(array: &ArrayRef) -> Self {
-        let as_integers = |to| cast(array, &to).unwrap_or_else(|_| Arc::clone(array));
-        match array.data_type() {
-            DataType::Date32 => Self::of(&as_integers(DataType::Int32), DAY_NANOS),
-            DataType::Date64 | DataType::Timestamp(TimeUnit::Millisecond, _) => {
-                Self::of(&as_integers(DataType::Int64), 1e6)
-            }
-            DataType::Timestamp(TimeUnit::Second, _) => Self::of(&as_integers(DataType::Int64), 1e9),
-            DataType::Timestamp(TimeUnit::Microsecond, _) => Self::of(&as_integers(DataType::Int64), 1e3),
-            DataType::Timestamp(TimeUnit::Nanosecond, _) => Self::of(&as_integers(DataType::Int64), 1.0),
-            DataType::Interval(IntervalUnit::MonthDayNano) => {
-                Self(array.as_primitive::<IntervalMonthDayNanoType>().unary(|step| {
-                    (f64::from(step.months) * 30.0 + f64::from(step.days)) * DAY_NANOS + step.nanoseconds as f64
-                }))
-            }
-            _ => Self::of(array, 1.0),
-        }
-    }
-
-    /// The bytes of each text, or the items of each list.
-    fn lengths(array: &ArrayRef) -> Self {
-        length(array).map_or(Self::constant(1.0), |lengths| Self::of(&lengths, 1.0))
-    }
-
-    /// About the bytes of each value.
-    fn sizes(array: &ArrayRef) -> Self {
-        match array.data_type() {
-            DataType::List(_) | DataType::LargeList(_) | DataType::FixedSizeList(..) => {
-                Self::of(&Self::lengths(array).0, item_bytes(array.data_type()))
-            }
-            other => other.primitive_width().map_or_else(|| Self::lengths(array), |width| Self::constant(width as f64)),
-        }
-    }
-
-    fn at(&self, row: usize) -> Option<f64> {
-        let row = if self.0.len() == 1 { 0 } else { row };
-        (row < self.0.len() && self.0.is_valid(row)).then(|| self.0.value(row))
-    }
-}
-
-fn item_bytes(list: &DataType) -> f64 {
-    match list {
-        DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _) => {
-            item.data_type().primitive_width().unwrap_or(16) as f64
-        }
-        _ => 8.0,
-    }
-}
-
-impl Growth {
-    /// Three figures, which give each row's cost as `(end - start) * unit`.
-    fn figures(self, arguments: &[ArrayRef]) -> Option<[Figures; 3]> {
-        let zero = Figures::constant(0.0);
-        Some(match (self, arguments) {
-            (Self::Repeats, [value, times]) => {
-                // A null is repeated too.
-                let sizes = Figures::sizes(value).0.iter().map(|size| size.unwrap_or(8.0)).collect();
-                [zero, Figures::values(times), Figures(sizes)]
-            }
-            (Self::Pads, [_, count, ..]) => [zero, Figures::values(count), Figures::constant(1.0)],
-            (Self::Resizes, [list, count, ..]) => {
-                [zero, Figures::values(count), Figures::constant(item_bytes(list.data_type()))]
-            }
-            (Self::Counts, [end]) => [zero, Figures::values(end), Figures::constant(8.0)],
-            (Self::Counts, [start, end, step @ ..]) => {
-                let steps = step.first().map_or(Figures::constant(1.0), Figures::values);
-                // A step of zero is the function's own error.
-                let unit = steps.0.unary(|step| if step == 0.0 { 0.0 } else { 8.0 / step });
-                [Figures::values(start), Figures::values(end), Figures(unit)]
-            }
-            (Self::Inserts(at), [whole, ..]) => [zero, Figures::lengths(whole), Figures::lengths(arguments.get(at)?)],
-            (Self::Compares, [one, other]) => [zero, Figures::lengths(one), Figures::lengths(other)],
-            _ => return None,
-        })
-    }
 }
 
 impl Bounded {
@@ -177,11 +80,15 @@ impl Bounded {
         let (total, greatest) =
             costs.fold((0.0, 0.0_f64), |(total, greatest), cost| (total + cost, greatest.max(cost)));
         let (name, bytes_max) = (self.name(), (query.memory_bytes_max / MEMORY_PARTS) as f64);
-        let (bytes, bytes_max) = match self.growth {
-            Growth::Compares if greatest > PAIRS_MAX => {
-                return plan_err!("{name} would take too long; the product of its texts' lengths may be {PAIRS_MAX}");
+        if let Some(pairs_max) = self.growth.pairs_max() {
+            if greatest > pairs_max as f64 {
+                return plan_err!(
+                    "{name} would take too long; the product of its arguments' lengths may be {pairs_max}"
+                );
             }
-            Growth::Compares => return Ok(()),
+            return Ok(());
+        }
+        let (bytes, bytes_max) = match self.growth {
             Growth::Inserts(_) => (greatest, bytes_max.max(LOOSE_BYTES_MAX)),
             _ => (total, bytes_max),
         };
@@ -230,7 +137,9 @@ impl ScalarUDFImpl for Bounded {
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        let Some(query) = Tracked::current() else { return self.inner.invoke_with_args(call) };
+        let Some(query) = Tracked::current().filter(|_| !self.growth.is_harmless(&call.args)) else {
+            return self.inner.invoke_with_args(call);
+        };
         query.checkpoint()?;
         self.check(&call.args, &query)?;
         let has_array = call.args.iter().any(|argument| matches!(argument, ColumnarValue::Array(_)));

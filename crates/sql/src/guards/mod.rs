@@ -14,6 +14,7 @@
 
 mod cheap;
 mod functions;
+mod growth;
 mod join_filter;
 mod keys;
 mod operator;
