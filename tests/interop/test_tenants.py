@@ -338,6 +338,10 @@ def test_a_bad_file_gives_its_line_and_changes_nothing(start, config):
         assert f"server.toml, line {line}: " in answer and cause in answer and "nothing has changed" in answer, wrong
     assert callers(server)[0].values("SELECT DISTINCT tenant FROM odd_events") == [17]
     assert f"line {line}: " in failure("serve", "--config", config)
+    config.write_text(CONFIG)
+    line = CONFIG[: CONFIG.index('"bolt.token"')].count("\n") + 1
+    own_token = "--token-file", config.parent / "bolt.token"
+    assert f"line {line}: this is the server's own" in failure("serve", "--config", config, *own_token)
 
 
 def test_flags_and_the_single_token_go_with_a_file_as_people_save_it(start, config):

@@ -83,6 +83,12 @@ impl Security {
         Ok(Some(Arc::new(config).into()))
     }
 
+    /// Lets a file of tenants name the line of one who has this token too.
+    #[doc(hidden)]
+    pub fn has_token(&self, token: &str) -> bool {
+        self.token.as_deref() == Some(token)
+    }
+
     /// `url` has the scheme `grpc`, `grpc+tls`, `http` or `https`. With none, TLS is used if an authority is set.
     pub(crate) fn endpoint(&self, url: &str) -> Result<Endpoint> {
         let invalid = |cause: &str| Error::invalid(format!("{url}: {cause}"));

@@ -11,6 +11,7 @@ use anyhow::{Context, Error, Result, anyhow};
 use arrow::datatypes::DataType;
 use ringscan::internal::{as_url, parse_size};
 use ringscan::{SortKey, Table};
+use ringscan_server::Security;
 use ringscan_sql::{FileFormat, ReadOptions, Tenant};
 use serde::Deserialize;
 use toml::{Spanned, Value};
@@ -134,7 +135,7 @@ pub(super) struct ViewConfig {
 
 impl Config {
     /// `flag_tables` are the names that `--table` has given.
-    pub(super) fn read(path: &Path, flag_tables: &[&str]) -> Result<Self> {
+    pub(super) fn read(path: &Path, flag_tables: &[&str], security: &Security) -> Result<Self> {
         let cannot_read = || format!("cannot read {}", path.display());
         let bytes = fs::metadata(path).with_context(cannot_read)?.len();
         anyhow::ensure!(bytes <= FILE_BYTES_MAX, "{} is larger than 16 MiB, so it is no configuration", path.display());
@@ -166,6 +167,9 @@ impl Config {
                 return Err(source
                     .place(section.token_file.span())
                     .error(format_args!("the tenant {} has the same token", other.name())));
+            }
+            if security.has_token(&token) {
+                return Err(source.place(section.token_file.span()).error("this is the server's own token"));
             }
             config.tenants.push((token, tenant));
         }

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail};
 use arrow::datatypes::SchemaRef;
 use ringscan::internal::conflict_of;
 use ringscan::{AutoPack, Engine, ErrorKind, ScanOptions, Table};
-use ringscan_server::Server;
+use ringscan_server::{Security, Server};
 use ringscan_sql::{FileFormat, QueryState, Session, describe, engine_error, error_message};
 use tokio::task::JoinSet;
 
@@ -38,12 +38,17 @@ impl Edition {
         arguments: &ServeArguments,
         engine: &Engine,
         base: &Session,
+        security: &Security,
         earlier: Option<&Self>,
     ) -> Result<(Self, Server)> {
         let flags = &arguments.session;
         let flag_tables = Vec::from_iter(flags.tables.iter().map(|(name, _)| name.as_str()));
-        let config =
-            arguments.config.as_ref().map(|path| Config::read(path, &flag_tables)).transpose()?.unwrap_or_default();
+        let config = arguments
+            .config
+            .as_ref()
+            .map(|path| Config::read(path, &flag_tables, security))
+            .transpose()?
+            .unwrap_or_default();
         let session = base.without_tables()?;
         let tenants = config.tenants.iter().map(|(_, tenant)| tenant.name().to_owned()).collect();
         let mut this = Self { tenants, paths: BTreeSet::new(), packed: Vec::new(), warmed: Vec::new() };

@@ -35,7 +35,7 @@ pub(crate) fn serve(arguments: &ServeArguments) -> Result<()> {
         let hangups = (has_config || query_log.is_some()).then(|| signal(SignalKind::hangup())).transpose()?;
         let security = service.security()?;
         let base = flags.session(engine, &security, |builder| with_limits(builder, arguments, query_log.clone()))?;
-        let (edition, server) = Edition::load(arguments, engine, &base, None).await?;
+        let (edition, server) = Edition::load(arguments, engine, &base, &security, None).await?;
         let (listener, reloader) = server.bind_reloadable(arguments.listen, &security).await?;
         let mut background = edition.start(arguments, engine)?;
         let _ =
@@ -94,8 +94,10 @@ impl Serving<'_> {
     }
 
     async fn reload(&mut self) -> Result<()> {
-        let (edition, server) = Edition::load(self.arguments, self.engine, &self.base, Some(&self.edition)).await?;
-        self.reloader.replace(&server, &self.arguments.service.security()?)?;
+        let security = self.arguments.service.security()?;
+        let (edition, server) =
+            Edition::load(self.arguments, self.engine, &self.base, &security, Some(&self.edition)).await?;
+        self.reloader.replace(&server, &security)?;
         self.process.note_tenants(&self.edition.tenants, &edition.tenants);
         (self.edition, self.background) = (edition, None);
         match self.edition.start(self.arguments, self.engine) {
