@@ -180,6 +180,14 @@ def test_a_tenants_query_runs_again_when_a_worker_dies_below_its_view(start, dat
     assert server.said("being run again")
 
 
+def test_a_client_is_told_to_try_again_while_no_worker_answers(start, data):
+    worker = start("worker", "--root", data)
+    server = start("serve", "--table", f"t={data}", "--workers", worker.url)
+    worker.process.kill()
+    worker.process.wait()
+    assert "Unavailable" in server.refusal("SELECT sum(id) FROM t")
+
+
 def test_a_value_that_reads_like_a_lost_worker_is_only_a_bad_value(start, tmp_path):
     write(tmp_path / "t.arrow", {"s": ["""code: 'x', message: "y\""""]})
     server = start("serve", "--table", f"t={tmp_path}", "--workers", start("worker", "--root", tmp_path).url)

@@ -98,6 +98,8 @@ def test_a_server_and_a_worker_pack_files_as_they_arrive(start, tmp_path):
     eventually(lambda: len(copies(tmp_path / "served")) == 2)
     assert server.ask("SELECT count(*) AS c FROM t WHERE word > ''")["c"].to_pylist() == [ROWS * 4 // 3]
     assert 0 < server.metric("packed_cache_bytes") < server.metric("packed_cache_arrow_bytes")
+    cached = "SELECT packed_bytes FROM system.cache WHERE table_name = 't' AND column_name = 'word'"
+    assert 0 < server.values(cached)[0] <= server.metric("packed_cache_bytes")
     assert 0 < server.metric("packed_bytes_total") < server.metric("unpacked_bytes_total")
 
     room = copies(tmp_path)[0].stat().st_size * 3 // 2

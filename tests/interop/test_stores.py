@@ -118,6 +118,26 @@ def test_staging_outlasts_throttling_and_a_hung_request(store, monkeypatch):
     assert [request[2] for request in store.requests].count(12 * MIB) == 1
 
 
+def test_staging_outlasts_a_minute_of_throttling(store):
+    store.objects["t/a.arrow"], tries = arrow_file([7]), []
+
+    def interfere(kind, start):
+        if kind == "GET":
+            tries.append(time.monotonic())
+        return 503 if kind == "GET" and tries[-1] - tries[0] < 60 else None
+
+    store.interfere = interfere
+    assert output(*total()) == b"s\n7\n" and tries[-1] - tries[0] >= 60
+
+
+def test_a_public_bucket_needs_no_keys_and_another_region_is_named_as_the_cause(store, monkeypatch):
+    store.objects["t/a.arrow"] = arrow_file([7])
+    monkeypatch.setenv("AWS_SKIP_SIGNATURE", "true")
+    assert output(*total()) == b"s\n7\n" and {request[3] for request in store.requests} == {""}
+    store.interfere = lambda kind, start: 301
+    assert "another region; set AWS_REGION" in failure(*total())
+
+
 def test_a_failed_download_keeps_the_ranges_that_it_has(store, start):
     store.objects["t/a.arrow"] = arrow_file(np.arange(2 * MIB))
     server = start("serve", "--table", "t=s3://data/t")

@@ -185,4 +185,22 @@ mod tests {
         let next = tokio::time::timeout(Duration::from_secs(60), session.sql("SELECT 1")).await;
         assert!(next.is_ok_and(|rows| rows.is_ok()));
     }
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn a_client_gets_a_second_answer_beside_a_stream_that_it_does_not_read() {
+        let engine = ringscan::Engine::builder().build().unwrap();
+        let server = crate::Server::new(&Session::builder(&engine).build().unwrap());
+        let listener = server.bind(([127, 0, 0, 1], 0).into(), &Security::new()).await.unwrap();
+        let url = listener.url();
+        tokio::spawn(listener.serve(std::future::pending()));
+
+        let client = Client::connect(&url, &Security::new()).await.unwrap();
+        let mut unread = client.sql("SELECT * FROM range(1000000000000000)").await.unwrap();
+        unread.next().await.unwrap().unwrap();
+        let paused = "SELECT * FROM system.queries WHERE state = 'paused'";
+        let answered = async {
+            while client.sql(paused).await.unwrap().all(async |batch| batch.unwrap().num_rows() == 0).await {}
+        };
+        tokio::time::timeout(Duration::from_secs(60), answered).await.unwrap();
+    }
 }

@@ -31,8 +31,9 @@ pub(super) struct Backstop {
 }
 
 impl Backstop {
-    pub(super) fn new() -> Self {
-        Self { process_bytes_max: limits::memory_bytes() / 100 * NEAR_LIMIT_PERCENT, rests_until: Instant::now() }
+    /// For a process that may have so much memory.
+    pub(super) fn new(memory_bytes: usize) -> Self {
+        Self { process_bytes_max: memory_bytes / 100 * NEAR_LIMIT_PERCENT, rests_until: Instant::now() }
     }
 
     /// Returns whether some stopped query still has blocks in files, whose pages must go on being released.

@@ -1,4 +1,4 @@
-//! Who gives way when memory is short, on queries that do nothing but hold it.
+//! Who gives way to whom, on queries that do nothing but hold memory.
 
 use std::alloc::System;
 use std::sync::Arc;
@@ -15,11 +15,11 @@ use futures::channel::oneshot;
 use futures::{StreamExt, stream};
 use tokio::runtime::Handle;
 
-use super::backstop::keep_within;
+use super::backstop::{Backstop, keep_within};
 use super::stages::CROWDED_OUT;
 use super::*;
 use crate::batch_size::PlanShape;
-use crate::{MeteredAllocator, Session};
+use crate::{MeteredAllocator, RingscanOptions, Session, Tenant};
 
 #[global_allocator]
 static ALLOCATOR: MeteredAllocator<System> = MeteredAllocator::new(System);
@@ -60,6 +60,28 @@ fn the_backstop_spares_a_query_in_its_turn_and_no_other_offender() {
     let (offender, _block) = holding(&begun.host, &begun.query, 30, 0);
     keep_within(&[&in_turn, &offender], MEMORY_BYTES, 1);
     assert_eq!([in_turn.check().is_ok(), offender.check().is_ok()], [true, false]);
+}
+
+#[test]
+fn a_process_near_its_limit_loses_its_largest_query_and_no_small_one() {
+    let begun = session().begin("", None).unwrap();
+    let [(tiny, _a), (large, _b), (middling, _c)] = [2, 30, 20].map(|mib| holding(&begun.host, &begun.query, mib, mib));
+    let queries = [tiny, large, middling];
+    let are_running = || queries.each_ref().map(|query| query.check().is_ok());
+    Backstop::new(usize::MAX).look(&queries, &begun.host);
+    Backstop::new(MIB).look(&queries[..1], &begun.host);
+    assert_eq!(are_running(), [true; 3]);
+    Backstop::new(MIB).look(&queries, &begun.host);
+    assert_eq!(are_running(), [true, false, true]);
+}
+
+#[tokio::test]
+async fn a_tenants_weight_reaches_the_line_and_its_scans() {
+    let tenant = session().for_tenant(Tenant::new("acme").with_weight(3));
+    let prepared = tenant.prepare(Session::parse("SELECT 1").unwrap().remove(0)).await.unwrap();
+    let demand = prepared.query().await.unwrap().demand().await;
+    let scans = prepared.state.config_options().extensions.get::<RingscanOptions>().unwrap();
+    assert_eq!([(&*demand.group, demand.weight), (&*scans.group, scans.group_weight)], [("acme", 3); 2]);
 }
 
 /// A worker in this process, with one stage of a run that can start again.

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use datafusion::common::exec_datafusion_err;
 use datafusion::error::Result;
 use parking_lot::Mutex;
+use ringscan::internal::limits;
 
 use super::Host;
 use super::backstop::Backstop;
@@ -46,7 +47,7 @@ impl Drop for Watch {
 }
 
 fn watch(host: &Weak<Host>) {
-    let (mut backstop, mut last_needed) = (Backstop::new(), Instant::now());
+    let (mut backstop, mut last_needed) = (Backstop::new(limits::memory_bytes()), Instant::now());
     while let Some(is_needed) = host.upgrade().map(|host| look(&host, &mut backstop)) {
         if is_needed {
             last_needed = Instant::now();
