@@ -136,6 +136,7 @@ def test_a_tenant_of_any_name_is_held_to_its_memory_and_can_sort_in_it(start, t,
     assert 'group="zürich"' in [*workers, server][0].with_token("large").get("/metrics")
 
 
+AS_WRITTEN = "SET datafusion.optimizer.join_reordering = false; SET datafusion.execution.target_partitions = 2"
 FEW = "(SELECT id FROM t WHERE id % 300000 = 0) b"
 CAN_SPILL = [
     f"t a JOIN {FEW} ON a.id > b.id",
@@ -150,8 +151,7 @@ MUST_FIT = [
 
 @pytest.mark.parametrize("join", CAN_SPILL + MUST_FIT)
 def test_a_nested_loop_that_does_not_fit_spills_rightly_or_is_refused(t, join):
-    settings = "SET datafusion.optimizer.join_reordering = false; SET datafusion.execution.target_partitions = 2"
-    sql = f"{settings}; SELECT count(*), max(a.s) FROM {join}"
+    sql = f"{AS_WRITTEN}; SELECT count(*), max(a.s) FROM {join}"
     if join in CAN_SPILL:
         assert rows_of("sql", sql, t, "--query-memory", "16MiB") == rows_of("sql", sql, t, "--query-memory", "1GiB")
     else:
@@ -159,8 +159,7 @@ def test_a_nested_loop_that_does_not_fit_spills_rightly_or_is_refused(t, join):
 
 
 def test_a_table_is_not_made_from_a_nested_loop_that_would_repeat_its_rows(t):
-    settings = "SET datafusion.optimizer.join_reordering = false; SET datafusion.execution.target_partitions = 2"
-    sql = f"{settings}; CREATE TABLE made AS SELECT count(*), max(a.s) FROM {MUST_FIT[0]}; SELECT * FROM made"
+    sql = f"{AS_WRITTEN}; CREATE TABLE made AS SELECT count(*), max(a.s) FROM {MUST_FIT[0]}; SELECT * FROM made"
     assert "has to fit in memory" in failure("sql", sql, t, "--query-memory", "16MiB")
 
 

@@ -87,11 +87,15 @@ def test_a_worker_serves_others_beside_hogs_and_stops_those_whose_coordinator_di
     assert_comes_to_rest(worker)
 
 
+def thread_ticks(service, name):
+    """The user time of each thread that has this in its name."""
+    stats = [path.read_text().rsplit(")") for path in Path(f"/proc/{service.process.pid}/task").glob("*/stat")]
+    return {title: int(figures.split()[11]) for title, figures in stats if name in title}
+
+
 def test_a_query_that_loses_its_place_is_held_on_its_workers_until_it_has_one_again(start, t):
     def ticks():
-        threads = Path(f"/proc/{worker.process.pid}/task").glob("*/stat")
-        stats = [path.read_text().rsplit(")") for path in threads]
-        return {title: int(figures.split()[11]) for title, figures in stats if "ringscan-lane" in title}
+        return thread_ticks(worker, "ringscan-lane")
 
     def busy_threads():
         before = ticks()
@@ -116,9 +120,7 @@ def test_a_query_that_loses_its_place_is_held_on_its_workers_until_it_has_one_ag
 
 def test_stages_that_feed_other_workers_stay_off_the_threads_that_answer_calls(start, t):
     def ticks(name):
-        threads = [path for worker in workers for path in Path(f"/proc/{worker.process.pid}/task").glob("*/stat")]
-        stats = [path.read_text().rsplit(")") for path in threads]
-        return sum(int(figures.split()[11]) for title, figures in stats if name in title)
+        return sum(sum(thread_ticks(worker, name).values()) for worker in workers)
 
     workers, spread = cluster(start, t, count=3)
     server = start("serve", t, *spread, "--max-queries", 8)
