@@ -83,7 +83,7 @@ impl Security {
         Ok(Some(Arc::new(config).into()))
     }
 
-    /// Lets a file of tenants name the line of one who has this token too.
+    /// Whether this is the server's own token. The CLI asks, so that its error can give a line of the configuration.
     #[doc(hidden)]
     pub fn has_token(&self, token: &str) -> bool {
         self.token.as_deref() == Some(token)

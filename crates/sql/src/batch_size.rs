@@ -82,7 +82,7 @@ impl PlanShape {
     }
 }
 
-/// Each partition of a sort sets some memory aside before it starts. This fits that to what the query may have.
+/// Each partition of a sort sets some memory aside before it starts. This lowers the amount if the query has little.
 pub(crate) fn fit_sorts(config: &mut ConfigOptions, memory_bytes: usize) {
     let execution = &mut config.execution;
     let bytes_max = memory_bytes / SORT_RESERVE_PARTS / execution.target_partitions.max(1);

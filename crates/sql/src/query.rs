@@ -292,6 +292,7 @@ impl Query {
         if query.is_guarded {
             plan = guards::guard(plan, query, distributed.as_deref())?;
         }
+        // The planner's own protection is lost wherever a later step has replaced a join's left side.
         let plan = nested_loops::protect(plan, distributed.as_deref())?;
         let crew = context.session_config().get_extension::<Crew>();
         let mut batches = span.in_scope(|| execute_stream(plan, context)).map_err(explain.clone())?.boxed();

@@ -43,12 +43,10 @@ impl Edition {
     ) -> Result<(Self, Server)> {
         let flags = &arguments.session;
         let flag_tables = Vec::from_iter(flags.tables.iter().map(|(name, _)| name.as_str()));
-        let config = arguments
-            .config
-            .as_ref()
-            .map(|path| Config::read(path, &flag_tables, security))
-            .transpose()?
-            .unwrap_or_default();
+        let config = match &arguments.config {
+            Some(path) => Config::read(path, &flag_tables, security)?,
+            None => Config::default(),
+        };
         let session = base.without_tables()?;
         let tenants = config.tenants.iter().map(|(_, tenant)| tenant.name().to_owned()).collect();
         let mut this = Self { tenants, paths: BTreeSet::new(), packed: Vec::new(), warmed: Vec::new() };

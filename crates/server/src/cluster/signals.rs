@@ -40,16 +40,15 @@ async fn first_row(State(stages): State<Arc<Stages>>, Path(run_id): Path<u64>) -
 }
 
 /// A coordinator's way to one worker.
-#[derive(Clone)]
 pub(super) struct Link {
     pub(super) url: Url,
     pub(super) channel: BoxCloneSyncChannel,
-    /// Those that the connection runs on.
+    /// The threads that the connection runs on, which belong to no query.
     pub(super) threads: Handle,
 }
 
 impl Link {
-    /// The worker has begun a stage of the run that has this context. A plan that is run outside a session's line has no crew.
+    /// Adds the worker to the crew of the run that has this context. A plan that is run outside a session's line has no crew.
     pub(super) async fn enlist(&self, context: &TaskContext) {
         let config = context.session_config();
         if let (Some(crew), Some(run_id)) = (config.get_extension::<Crew>(), config.get_extension::<RunId>()) {

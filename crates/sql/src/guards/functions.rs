@@ -39,7 +39,7 @@ pub(crate) fn bound_functions(context: &SessionContext) -> Result<()> {
     context.state_ref().write().register_function_rewrite(Arc::new(BoundSyntax))
 }
 
-/// `@>`, `<@` and `POSITION` become calls of DataFusion's own functions, whatever is registered under their names.
+/// Bounds `@>`, `<@` and `POSITION`. DataFusion plans them as calls of its own functions, and not of those that are registered.
 #[derive(Debug)]
 struct BoundSyntax;
 
@@ -50,14 +50,11 @@ impl FunctionRewrite for BoundSyntax {
 
     fn rewrite(&self, expression: Expr, _: &DFSchema, _: &ConfigOptions) -> Result<Transformed<Expr>> {
         let Expr::ScalarFunction(mut call) = expression else { return Ok(Transformed::no(expression)) };
-        let is_own = [array_has_all_udf(), strpos()].contains(&call.func);
-        match GROWTHS.iter().find(|(name, _)| is_own && *name == call.name()) {
-            Some(&(_, growth)) => {
-                call.func = Arc::new(Bounded { inner: call.func, growth }.into());
-                Ok(Transformed::yes(Expr::ScalarFunction(call)))
-            }
-            None => Ok(Transformed::no(Expr::ScalarFunction(call))),
+        let is_unbounded = [array_has_all_udf(), strpos()].contains(&call.func);
+        if is_unbounded && let Some(&(_, growth)) = GROWTHS.iter().find(|(name, _)| *name == call.name()) {
+            call.func = Arc::new(Bounded { inner: call.func, growth }.into());
         }
+        Ok(Transformed::new_transformed(Expr::ScalarFunction(call), is_unbounded))
     }
 }
 

@@ -29,11 +29,11 @@ pub(super) enum Growth {
     Counts,
     /// At worst, the argument at this position for each byte or item of the first.
     Inserts(usize),
-    /// Each byte of the first argument against each of the second.
+    /// Each byte of the first argument against each of the second, always. So its rows are also worked out in slices.
     Compares,
     /// At worst, each byte or item of the first argument against each of the second, up to so many pairs.
     Searches(u64),
-    /// The same for two lists, unless one is a constant.
+    /// At worst, each item of one list against each of another. If either is a constant, DataFusion hashes it instead.
     Overlaps,
 }
 

@@ -1,4 +1,5 @@
-//! Moves the costly expressions of sorts, windows and ordered aggregates into a projection below them, where they are [paced](super::pace).
+//! Moves the costly expressions of sorts, windows and ordered aggregates into a projection below them, where they are
+//! [paced](super::pace).
 //!
 //! Those operators work their expressions out on all the rows that they have kept, with no checkpoint.
 
@@ -96,6 +97,7 @@ fn costly_keys(node: &LogicalPlan, session: &dyn Session) -> Result<Vec<Key>> {
         {
             // Aggregates with one key share its column, since some of them cannot run beside another order.
             let same = uses.iter().filter(|other| other.expression == *expression);
+            // If any use has no condition, all rows need the key.
             let conditions: Option<Vec<Expr>> = same.map(|other| other.condition.clone()).collect();
             keys.push(Key::new(expression, conditions.and_then(disjunction), name, schema)?);
         }
@@ -127,7 +129,7 @@ fn narrow_dictionary(key: &Expr, schema: &DFSchema) -> Option<(DataType, DataTyp
 }
 
 /// Whether arrow can cast these values to a dictionary.
-fn can_be_packed(values: &DataType) -> bool {
+fn casts_to_dictionary(values: &DataType) -> bool {
     let is_span = matches!(values, DataType::Duration(_) | DataType::Interval(_));
     values.is_primitive() && !is_span || values.is_string() || values.is_binary()
 }
@@ -168,7 +170,7 @@ fn is_costly(key: &Expr, schema: &DFSchema, session: &dyn Session) -> bool {
     if matches!(key, Expr::Column(_)) || !key.any_column_refs() {
         return false;
     }
-    if narrow_dictionary(key, schema).is_some_and(|(_, values)| !can_be_packed(&values)) {
+    if narrow_dictionary(key, schema).is_some_and(|(_, values)| !casts_to_dictionary(&values)) {
         return false;
     }
     !session.create_physical_expr(key.clone(), schema).is_ok_and(|key| is_cheap(&key))

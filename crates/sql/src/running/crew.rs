@@ -42,14 +42,14 @@ pub enum Answer {
 /// An extension of the config that the run has on its coordinator.
 pub struct Crew {
     query: Arc<Tracked>,
-    /// Otherwise the workers have known from the start.
+    /// Unset if the run could never start again, which its [`Terms`](super::Terms) have told the workers.
     must_announce: bool,
     roll: Mutex<Roll>,
 }
 
 #[derive(Default)]
 struct Roll {
-    /// By address, each with the task that passes holds on to it.
+    /// The workers by their addresses, each with its task of [`pass_holds_on`].
     members: HashMap<String, (Arc<dyn Member>, SpawnedTask<()>)>,
     has_announced: bool,
 }

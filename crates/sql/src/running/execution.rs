@@ -153,7 +153,7 @@ impl Execution {
                     if self.restart.take().is_some() {
                         self.begun.query.set_can_start_again(false);
                         self.begun.query.must_start_again.store(false, SeqCst);
-                        self.pool.note_first_row();
+                        self.pool.note_no_restart();
                     }
                     return Ok(batch);
                 }

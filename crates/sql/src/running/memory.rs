@@ -135,8 +135,8 @@ impl QueryPool {
         }
     }
 
-    /// The query has given a row, so it cannot start again, and its turn is over.
-    pub(super) fn note_first_row(&self) {
+    /// The query cannot start again, as after its first row. That ends its turn.
+    pub(super) fn note_no_restart(&self) {
         self.change(|account| {
             account.cannot_restart = true;
             self.set_claim(account, 0);

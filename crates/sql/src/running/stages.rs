@@ -47,7 +47,9 @@ pub struct Terms {
     tenant: String,
     tenant_bytes_max: usize,
     shape: Option<PlanShape>,
+    /// The coordinator's own batch size. A worker with less memory makes shorter batches.
     batch_rows_max: usize,
+    /// Unset for a statement that writes, which is never run twice.
     can_restart: bool,
     /// Whether it has been crowded out, and this run is its turn at the memory.
     has_turn: bool,
@@ -115,7 +117,7 @@ impl Stages {
     pub fn note_first_row(&self, run_id: u64) -> Answer {
         let Some(run) = self.run(run_id) else { return Answer::Agreed };
         let query = &run.begun.query;
-        run.pool.note_first_row();
+        run.pool.note_no_restart();
         query.set_can_start_again(false);
         if query.must_start_again.load(SeqCst) { Answer::CrowdedOut } else { Answer::Agreed }
     }
@@ -147,6 +149,7 @@ struct Run {
     threads: Handle,
     /// Ready once there is room for it.
     room: Shared<BoxFuture<'static, ()>>,
+    /// How many [`Hold`]s it has. A new one may arrive before the end of a call that has failed.
     holds: Mutex<isize>,
 }
 
@@ -158,7 +161,7 @@ impl Run {
         let (pool, lane) = (host.budget.pool(Some(query)), begun.take_lane(Niceness::Short)?);
         query.set_can_start_again(terms.can_restart && !terms.has_turn);
         if !terms.can_restart {
-            pool.note_first_row();
+            pool.note_no_restart();
         }
 
         let (host, tenant) = (Arc::clone(host), terms.tenant.clone());

@@ -45,7 +45,7 @@ pub(crate) struct Tracked {
     is_held: AtomicBool,
     /// Set while it is not even in line, and only its own threads can put it back.
     pub(super) is_paused: AtomicBool,
-    /// Set while it could free its memory by starting again. An eviction holds the lock until it has set the flag below.
+    /// Set while it could free its memory by starting again. An eviction holds the lock until it has set `must_start_again`.
     can_start_again: Mutex<bool>,
     /// Set when it has been told to do that. Its checkpoints fail until it has.
     pub(super) must_start_again: AtomicBool,
@@ -62,7 +62,7 @@ pub(crate) struct Counts {
     pub(super) reserved_bytes: AtomicU64,
     /// Whether it has had a sort or an aggregate, which may need less memory at another time.
     pub(super) has_spillers: AtomicBool,
-    /// Whether it is having its turn at the memory. Its pool keeps this up to date, for the backstop.
+    /// Whether it is having its turn at the memory. Its pool keeps this up to date.
     pub(super) has_turn: AtomicBool,
     peak_bytes: AtomicU64,
 }
