@@ -239,6 +239,25 @@ def cluster(start, t, *flags, count=2):
     return workers, ["--workers", ",".join(worker.url for worker in workers)] if workers else []
 
 
+def assert_is_ended_in_time(server, sql, workers=()):
+    client = server.begin(sql)
+    eventually(lambda: server.metric("server_active_queries") == 1 or client.poll())
+    assert server.values("SELECT 7") == [7] and server.get("/healthz") == "ok\n"
+    assert b"limit of 2s" in client.communicate()[1]
+    assert_comes_to_rest(server, *workers)
+
+
+def assert_comes_to_rest(*services):
+    """Left to run, any of these queries would take many minutes."""
+
+    def cpu_seconds():
+        return sum(service.cpu_seconds() for service in services)
+
+    limit = cpu_seconds() + 10
+    eventually(lambda: cpu_seconds() >= limit or all(service.is_idle() for service in services))
+    assert cpu_seconds() < limit
+
+
 @pytest.fixture(scope="session")
 def t(tmp_path_factory):
     """The flag for a table of a million rows, in which `k` is random, `g` is small and `s` is `k` as text."""

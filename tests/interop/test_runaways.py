@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from conftest import FILE_ROWS, cluster, eventually, table, write
+from conftest import FILE_ROWS, assert_comes_to_rest, assert_is_ended_in_time, cluster, eventually, table, write
 
 # Each row has a pattern of its own, which is slow to compile.
 SLOW_MATCH = "s ~ ('(' || s || '|a){900}')"
@@ -152,25 +152,6 @@ def test_a_deadline_ends_a_costly_filter_on_folders(start, tmp_path):
         write(tmp_path / f"day=the day number {day}/0.arrow", {"n": [day]})
     server = start("serve", f"--table=t={tmp_path}", "--query-timeout", "2s")
     assert_is_ended_in_time(server, "SELECT n FROM t WHERE day ~ ('(' || day || '|\\w){150}')")
-
-
-def assert_is_ended_in_time(server, sql, workers=()):
-    client = server.begin(sql)
-    eventually(lambda: server.metric("server_active_queries") == 1 or client.poll())
-    assert server.values("SELECT 7") == [7] and server.get("/healthz") == "ok\n"
-    assert b"limit of 2s" in client.communicate()[1]
-    assert_comes_to_rest(server, *workers)
-
-
-def assert_comes_to_rest(*services):
-    """Left to run, any of these queries would take many minutes."""
-
-    def cpu_seconds():
-        return sum(service.cpu_seconds() for service in services)
-
-    limit = cpu_seconds() + 10
-    eventually(lambda: cpu_seconds() >= limit or all(service.is_idle() for service in services))
-    assert cpu_seconds() < limit
 
 
 def test_short_queries_and_kill_are_served_beside_more_hogs_than_places(start, t):

@@ -56,7 +56,7 @@ pub(crate) fn rewrite_each(
 }
 
 /// Offers `replace` each part of each expression, from the leaves up, in every node that has a part which `may_change`.
-pub(crate) fn replace_parts(
+pub fn replace_parts(
     plan: LogicalPlan,
     may_change: impl Fn(&Expr) -> bool,
     replace: impl Fn(Expr, &DFSchema) -> Result<Transformed<Expr>>,

@@ -28,6 +28,7 @@ use datafusion::sql::parser::Statement;
 pub use self::session::batch_windows_rule;
 #[doc(hidden)]
 pub use self::{
+    expressions::replace_parts,
     logical::Calendar,
     physical::{names_lead_to, rule, with_types},
     session::CheckedSum,

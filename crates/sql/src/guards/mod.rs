@@ -9,6 +9,7 @@
 //! | `keys` | Such expressions in a sort, a window, or an aggregate's `ORDER BY` |
 //! | `join_filter` | A join that few pairs of rows pass |
 //! | `functions` | One call that makes a huge value, or takes minutes |
+//! | `patterns` | A regular expression or `LIKE` that is slow on one text |
 //! | `windows` | A function that gives each row of a window a huge value, or takes long over each |
 //! | `cheap` | A costly filter that the scan would try on the engine's threads |
 
@@ -19,6 +20,7 @@ mod join_filter;
 mod keys;
 mod operator;
 mod pace;
+mod patterns;
 mod windows;
 
 use std::sync::Arc;
@@ -44,6 +46,7 @@ pub(crate) use self::functions::bound_functions;
 use self::operator::Guarded;
 use self::pace::Paces;
 pub(crate) use self::pace::evaluate;
+pub(crate) use self::patterns::Patterns;
 use crate::running::Tracked;
 use crate::source::Distributed;
 use crate::stand_in::{Plan, Role};
