@@ -48,9 +48,16 @@ def test_a_pattern_that_would_take_minutes_to_compile_is_refused(start, t):
         (r"repeat('\w', 30000)", "has 30000 classes"),
         (r"repeat('(?i:[\s\S])', 5000)", "ignores case and has 10000 classes"),
         (r"'\w{5000}'", "would take more than"),
+        (r"'a|[^\s\S](?:x{60000}){60000}'", "would take more than"),
         ("'(a+'", "unclosed group"),
     ]:
         assert cause in server.refusal(f"SELECT s ~ ({pattern}) FROM t LIMIT 1"), pattern
+    assert "with no }" in server.refusal("SELECT regexp_replace('a', 'a', repeat('${', 1000000))")
+
+
+def test_a_pattern_with_very_many_groups_needs_little_memory(start, t):
+    server = start("serve", t, "--query-memory", "256MiB")
+    assert server.values(r"SELECT ('é' || repeat('a', 300)) ~ ('\b' || repeat('(a?)', 20000))") == [True]
 
 
 def test_plain_patterns_stay_operators_which_a_scan_can_use(start, t):
@@ -61,6 +68,7 @@ def test_plain_patterns_stay_operators_which_a_scan_can_use(start, t):
 
     for test in "s LIKE 'a_b%'", "s NOT ILIKE '%' || 'a%'", "s ~ '^(a|b)$'", r"regexp_like(s, 'a' || '\.')":
         assert "stoppable" not in plan(test) and "regexp_like" not in plan(test), test
+    assert "LIKE 12%" in plan("s LIKE '12%__:__:__.___'")
     assert "stoppable_regex" in plan("regexp_like(s, 'a+b')")
 
 
@@ -83,6 +91,9 @@ CALLS = [
     "s LIKE pattern",
     "s NOT ILIKE '%W_______%'",
     "s !~~ '%w_______'",
+    "s NOT LIKE 'some%_______'",
+    "(SELECT max(s) FROM plain) ~ (SELECT max(pattern) FROM plain)",
+    r"md5(regexp_replace(s, '^(\w+) .*$', '\1'))",
     "NULL ~ pattern",
     "NULL LIKE pattern",
     "regexp_replace(NULL, pattern, 'x')",

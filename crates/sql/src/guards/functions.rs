@@ -41,7 +41,9 @@ pub(crate) fn bound_functions(context: &SessionContext) -> Result<()> {
             context.register_udf(Bounded { inner, bound }.into());
         }
     }
-    operator_functions().for_each(|function| context.register_udf(function));
+    for function in operator_functions() {
+        context.register_udf(function);
+    }
     context.add_analyzer_rule(Arc::new(StoppableOperators));
     context.state_ref().write().register_function_rewrite(Arc::new(BoundSyntax))
 }
@@ -174,7 +176,7 @@ impl ScalarUDFImpl for Bounded {
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
         match (Tracked::current(), self.bound) {
-            (Some(_), Bound::Search(search)) => search.invoke(&self.inner, call),
+            (Some(_), Bound::Search(search)) => search.invoke(self.name(), &call),
             (Some(query), Bound::Growth(growth)) if !growth.is_harmless(&call.args) => {
                 self.invoke_within(growth, call, &query)
             }

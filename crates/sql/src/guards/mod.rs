@@ -46,7 +46,7 @@ pub(crate) use self::functions::bound_functions;
 use self::operator::Guarded;
 use self::pace::Paces;
 pub(crate) use self::pace::evaluate;
-pub(crate) use self::patterns::Patterns;
+pub(crate) use self::patterns::PatternCache;
 use crate::running::Tracked;
 use crate::source::Distributed;
 use crate::stand_in::{Plan, Role};

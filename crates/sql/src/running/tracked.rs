@@ -14,7 +14,7 @@ use ringscan::internal::heap::HeapAccount;
 
 use super::lanes::{Niceness, Threads, query_of_this_thread};
 use super::{Host, QueryRecord, QueryState, Stopped, backstop};
-use crate::guards::Patterns;
+use crate::guards::PatternCache;
 use crate::tenant::Caller;
 
 const TEXT_BYTES_MAX: usize = 16 << 10;
@@ -33,7 +33,7 @@ pub(crate) struct Tracked {
     /// Whether its plan gets [checkpoints](crate::guards).
     pub(crate) is_guarded: bool,
     pub(crate) counts: Counts,
-    pub(crate) patterns: Patterns,
+    pub(crate) patterns: PatternCache,
     pub(super) heap: HeapAccount,
     pub(super) has_parameters: AtomicBool,
     /// Set while a statement is only being described. It is then recorded only if that fails.
@@ -98,7 +98,7 @@ impl Tracked {
             memory_bytes_max,
             is_guarded,
             counts: Counts::default(),
-            patterns: Patterns::default(),
+            patterns: PatternCache::default(),
             heap: HeapAccount::open(if caller.is_isolated { heap_bytes_max } else { usize::MAX }),
             has_parameters: false.into(),
             is_quiet: false.into(),

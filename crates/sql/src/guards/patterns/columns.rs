@@ -1,10 +1,10 @@
 //! Reads the arguments of a call row by row, whichever type of text they have and whether or not they are constants.
 
-use arrow::array::AsArray;
+use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::{DataType, Int64Type};
 use datafusion::common::{ScalarValue, internal_err};
 use datafusion::error::Result;
-use datafusion::logical_expr::ColumnarValue;
+use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs};
 
 /// A value for each row, or one for all.
 pub(super) struct Column<T>(pub(super) Vec<Option<T>>);
@@ -18,15 +18,10 @@ impl<T: Copy> Column<T> {
         let row = if self.0.len() == 1 { 0 } else { row };
         self.0.get(row).copied().flatten()
     }
-
-    /// The value of all rows, if there is only one and it is not null.
-    pub(super) fn only(&self) -> Option<T> {
-        if self.0.len() == 1 { self.0[0] } else { None }
-    }
 }
 
-/// Turns a dictionary or the like into plain text, which [`texts`] can read.
-pub(super) fn plain(argument: &ColumnarValue) -> Result<ColumnarValue> {
+/// Turns a dictionary or the like into a type that [`texts`] can read.
+pub(super) fn decoded(argument: &ColumnarValue) -> Result<ColumnarValue> {
     match argument.data_type() {
         DataType::Utf8 | DataType::LargeUtf8 | DataType::Utf8View | DataType::Int64 => Ok(argument.clone()),
         _ => argument.cast_to(&DataType::Utf8View, None),
@@ -53,4 +48,15 @@ pub(super) fn numbers(argument: Option<&ColumnarValue>, default: i64) -> Result<
         }
         Some(other) => return internal_err!("a search was given {} for a number", other.data_type()),
     }))
+}
+
+/// Gives `answers` the number of rows to work out. That is one if every argument is a constant, such as a subquery's value.
+pub(super) fn once_if_constant(
+    call: &ScalarFunctionArgs,
+    answers: impl FnOnce(usize) -> Result<ArrayRef>,
+) -> Result<ColumnarValue> {
+    if call.args.iter().all(|argument| matches!(argument, ColumnarValue::Scalar(_))) {
+        return Ok(ColumnarValue::Scalar(ScalarValue::try_from_array(&answers(1)?, 0)?));
+    }
+    Ok(ColumnarValue::Array(answers(call.number_rows)?))
 }

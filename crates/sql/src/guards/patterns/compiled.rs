@@ -2,15 +2,14 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
-use std::time::{Duration, Instant};
 
 use datafusion::error::Result;
 use parking_lot::Mutex;
 use regex_automata::meta::Regex;
 use regex_syntax::hir::translate::Translator;
-use regex_syntax::hir::{Hir, HirKind};
+use regex_syntax::hir::{Dot, Hir, HirKind, Look};
 
-use super::limits::{invalid, parse_within_limits};
+use super::limits::{invalid, parse_within_limits, too_large};
 use super::meter::checkpoint;
 use super::stepwise::Stepwise;
 use crate::running::Tracked;
@@ -20,13 +19,17 @@ const MEMORY_PARTS: usize = 8;
 const KEPT_BYTES_MAX: usize = 64 << 20;
 /// About what a pattern's searches add to it.
 const SCRATCH_BYTES: usize = 32 << 10;
+const TABLE_BYTES_MAX: usize = 256 << 20;
 
 #[derive(Debug)]
 pub(super) struct Pattern {
     pub(super) regex: Regex,
     /// The most steps that a search takes for each byte.
     pub(super) weight: usize,
-    pub(super) compile_time: Duration,
+    /// For a pattern `^start.*$`, that of `^start`. Groups are much slower to find than the end of a line.
+    pub(super) start: Option<Regex>,
+    /// Whether the library would fill a huge table before its first step, with a cell for each group in each state.
+    pub(super) has_huge_table: bool,
     source: Arc<str>,
     stepwise: OnceLock<Stepwise>,
 }
@@ -47,15 +50,16 @@ impl Pattern {
 
     pub(super) fn compile(source: &str) -> Result<Self> {
         checkpoint()?;
-        let began = Instant::now();
         let tree = translate(source)?;
-        checkpoint()?;
-        let regex = Regex::builder().build_from_hir(&tree).map_err(|error| match error.size_limit() {
-            Some(limit) => invalid(format_args!("it would take more than {limit} bytes")),
-            None => invalid(error),
-        })?;
-        let compile_time = began.elapsed();
-        Ok(Self { regex, weight: weight(&tree), compile_time, source: source.into(), stepwise: OnceLock::new() })
+        let regex = build(&tree)?;
+        Ok(Self {
+            weight: weight(&tree),
+            start: without_rest_of_line(&tree).as_ref().map(build).transpose()?,
+            has_huge_table: regex.captures_len().saturating_mul(regex.memory_usage()) > TABLE_BYTES_MAX,
+            regex,
+            source: source.into(),
+            stepwise: OnceLock::new(),
+        })
     }
 
     /// Few patterns meet a text that needs these automata, so they are made on demand.
@@ -70,6 +74,20 @@ impl Pattern {
 
 fn translate(source: &str) -> Result<Hir> {
     Translator::new().translate(source, &parse_within_limits(source)?).map_err(|error| invalid(error.kind()))
+}
+
+fn build(tree: &Hir) -> Result<Regex> {
+    checkpoint()?;
+    Regex::builder().build_from_hir(tree).map_err(|error| error.size_limit().map_or_else(|| invalid(&error), too_large))
+}
+
+fn without_rest_of_line(tree: &Hir) -> Option<Hir> {
+    let HirKind::Concat(parts) = tree.kind() else { return None };
+    let [start @ .., rest, end] = parts.as_slice() else { return None };
+    let HirKind::Repetition(rest) = rest.kind() else { return None };
+    let is_rest_of_line = rest.min == 0 && rest.max.is_none() && *rest.sub == Hir::dot(Dot::AnyCharExceptLF);
+    let is_anchored = start.first() == Some(&Hir::look(Look::Start)) && *end == Hir::look(Look::End);
+    (is_rest_of_line && is_anchored).then(|| Hir::concat(start.to_vec()))
 }
 
 /// At worst a search is at every place of the pattern at once. The parser has limited the depth.
@@ -88,8 +106,9 @@ fn weight(part: &Hir) -> usize {
     inner.saturating_add(1)
 }
 
+/// The patterns that one query has compiled. When they grow too large, all are dropped.
 #[derive(Debug, Default)]
-pub(crate) struct Patterns(Mutex<Kept>);
+pub(crate) struct PatternCache(Mutex<Kept>);
 
 #[derive(Debug, Default)]
 struct Kept {
@@ -97,7 +116,7 @@ struct Kept {
     bytes: usize,
 }
 
-impl Patterns {
+impl PatternCache {
     fn get(&self, source: &str) -> Option<Arc<Pattern>> {
         self.0.lock().by_source.get(source).cloned()
     }

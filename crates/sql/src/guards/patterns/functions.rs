@@ -2,22 +2,20 @@
 
 use std::borrow::Cow;
 use std::sync::{Arc, LazyLock};
-use std::time::Duration;
 
 use arrow::array::{ArrayRef, BooleanArray, Int64Array, LargeStringArray, LargeStringBuilder, ListBuilder};
 use arrow::compute::cast;
-use datafusion::common::{exec_err, internal_err, plan_err};
+use datafusion::common::{ScalarValue, exec_err, internal_err, plan_err};
 use datafusion::error::Result;
-use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF};
+use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs};
 use regex::Regex;
 
-use super::columns::{Column, numbers, plain, texts};
-use super::meter::UNCHECKED_STEPS_MAX;
+use super::columns::{Column, decoded, numbers, once_if_constant, texts};
 use super::rows::Rows;
 use super::searcher::Searcher;
 
-/// A pattern that compiles in this time may be compiled again for each slice of rows.
-const QUICK_COMPILE_TIME: Duration = Duration::from_micros(500);
+/// The library reads on to a replacement's end for each `${` that no `}` follows.
+const OPEN_BRACES_MAX: usize = 100;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(in crate::guards) enum Search {
@@ -45,14 +43,15 @@ pub(in crate::guards) const SEARCHES: [(&str, Search); 6] = [
 ];
 
 impl Search {
-    /// `function` is the registered one, which still gets the calls that are sure to be short.
-    pub(in crate::guards) fn invoke(self, function: &ScalarUDF, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        let arguments: Vec<_> = call.args.iter().map(plain).collect::<Result<_>>()?;
-        let rows = self.rows(function.name(), &arguments, call.number_rows)?;
-        if call.return_type().is_null() || self.is_short(&rows)? {
-            return function.invoke_with_args(call);
+    pub(in crate::guards) fn invoke(self, name: &str, call: &ScalarFunctionArgs) -> Result<ColumnarValue> {
+        if call.return_type().is_null() {
+            return Ok(ColumnarValue::Scalar(ScalarValue::Null));
         }
-        Ok(ColumnarValue::Array(cast(&self.answers(&rows, &arguments)?, call.return_type())?))
+        let arguments: Vec<_> = call.args.iter().map(decoded).collect::<Result<_>>()?;
+        once_if_constant(call, |count| {
+            let answers = self.answers(&self.rows(name, &arguments, count)?, &arguments)?;
+            Ok(cast(&answers, call.return_type())?)
+        })
     }
 
     fn rows<'a>(self, name: &str, arguments: &'a [ColumnarValue], count: usize) -> Result<Rows<'a>> {
@@ -79,19 +78,6 @@ impl Search {
             Self::Replace => replacements(arguments)?.0.iter().flatten().any(|text| text.contains(['\\', '$'])),
         };
         Ok(Rows { count, texts: texts(text)?, patterns: texts(pattern)?, flags, wants_groups })
-    }
-
-    fn is_short(self, rows: &Rows<'_>) -> Result<bool> {
-        let (Some(pattern), Some(flags)) = (rows.patterns.only(), rows.flags.only()) else { return Ok(false) };
-        let searcher = rows.searcher(pattern, flags)?;
-        // Each byte may start a match, and the search for each may read the rest of the text.
-        let finds_many = matches!(self, Self::Count | Self::Position) || flags.contains('g');
-        let steps = (0..rows.count).filter_map(|row| rows.texts.at(row)).map(|text| {
-            let searches = if finds_many { text.len() + 1 } else { 1 };
-            searcher.worst_steps(text.len()).saturating_mul(searches)
-        });
-        let steps = steps.fold(0, usize::saturating_add);
-        Ok(steps <= UNCHECKED_STEPS_MAX && searcher.pattern.compile_time <= QUICK_COMPILE_TIME)
     }
 
     fn answers(self, rows: &Rows<'_>, arguments: &[ColumnarValue]) -> Result<ArrayRef> {
@@ -177,7 +163,7 @@ fn positions(rows: &Rows<'_>, arguments: &[ColumnarValue]) -> Result<ArrayRef> {
     Ok(Arc::new(Int64Array::from(positions)))
 }
 
-/// The text from a character on, counted from 1. It may be empty, and is `None` further on.
+/// The text from a character on, counted from 1. It is empty just after the last one, and `None` if `start` is further on.
 fn from_character(text: &str, start: i64) -> Result<Option<&str>> {
     if start < 1 {
         return exec_err!("a search starts at character 1 or later, and not at {start}");
@@ -192,23 +178,28 @@ fn replacements(arguments: &[ColumnarValue]) -> Result<Column<&str>> {
 }
 
 fn replaced(rows: &Rows<'_>, replacements: &Column<&str>) -> Result<ArrayRef> {
-    let templates = Vec::from_iter(replacements.0.iter().map(|text| text.map(template)));
+    let templates: Vec<_> = replacements.0.iter().map(|text| text.map(template).transpose()).collect::<Result<_>>()?;
     let templates = Column(templates.iter().map(Option::as_deref).collect());
     let texts = rows.answers(|row, text, searcher| {
         let replaces_all = rows.flags.at(row).is_some_and(|flags| flags.contains('g'));
         templates.at(row).map(|template| replace(text, template, replaces_all, searcher)).transpose()
     })?;
-    Ok(Arc::new(LargeStringArray::from(texts)))
+    Ok(Arc::new(LargeStringArray::from_iter(texts)))
 }
 
 /// Spells the groups `\1` and `\\1` as `${1}`, which the library fills in.
-fn template(replacement: &str) -> Cow<'_, str> {
+fn template(replacement: &str) -> Result<Cow<'_, str>> {
     static GROUP: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\\\\?(\d+)").expect("the pattern is valid"));
-    GROUP.replace_all(replacement, |group: &regex::Captures<'_>| format!("${{{}}}", &group[1]))
+    let template = GROUP.replace_all(replacement, |group: &regex::Captures<'_>| format!("${{{}}}", &group[1]));
+    let open_braces = template.rsplit('}').next().map_or(0, |tail| tail.matches("${").count());
+    if open_braces > OPEN_BRACES_MAX {
+        return exec_err!("the replacement has {open_braces} of ${{ with no }}, and may have {OPEN_BRACES_MAX}");
+    }
+    Ok(template)
 }
 
-fn replace(text: &str, template: &str, replaces_all: bool, searcher: &mut Searcher) -> Result<String> {
-    let (mut result, mut copied, mut last) = (String::with_capacity(text.len()), 0, None);
+fn replace<'a>(text: &'a str, template: &str, replaces_all: bool, searcher: &mut Searcher) -> Result<Cow<'a, str>> {
+    let (mut result, mut copied, mut last) = (String::new(), 0, None);
     while let Some(span) = searcher.next_match(text, last)? {
         searcher.meter.spend(template.len())?;
         result.push_str(&text[copied..span.start]);
@@ -218,6 +209,5 @@ fn replace(text: &str, template: &str, replaces_all: bool, searcher: &mut Search
             break;
         }
     }
-    result.push_str(&text[copied..]);
-    Ok(result)
+    Ok(if last.is_some() { Cow::Owned(result + &text[copied..]) } else { Cow::Borrowed(text) })
 }

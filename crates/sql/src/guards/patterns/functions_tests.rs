@@ -1,4 +1,3 @@
-
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array, StringArray};
@@ -60,7 +59,7 @@ fn each_function_gives_what_the_registered_one_gives() {
                 return_field: Arc::new(Field::new("", function.return_type(&types).unwrap(), true)),
                 config_options: Arc::default(),
             };
-            let ours = search.invoke(&function, call.clone()).unwrap().into_array(rows).unwrap();
+            let ours = search.invoke(name, &call).unwrap().into_array(rows).unwrap();
             let theirs = function.invoke_with_args(call).unwrap().into_array(rows).unwrap();
             assert_eq!(&ours, &theirs, "{name} with {given} arguments");
         }

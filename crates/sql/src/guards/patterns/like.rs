@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use arrow::array::{BooleanArray, LargeStringArray};
+use arrow::array::{ArrayRef, BooleanArray, LargeStringArray};
 use arrow::compute::kernels::comparison::{ilike, like};
 use datafusion::error::Result;
 use datafusion::logical_expr::{ColumnarValue, Operator};
 use datafusion::physical_expr_common::datum::apply_cmp;
 
-use super::columns::{Column, plain, texts};
+use super::columns::{Column, decoded, texts};
 use super::functions::have_matches;
 use super::meter::checkpoint;
 use super::rows::Rows;
@@ -28,24 +28,31 @@ pub(super) fn is_plain(pattern: &str, ignores_case: bool) -> bool {
     pattern.len() <= PLAIN_BYTES_MAX && floating.matches('_').count() <= PLAIN_UNDERSCORES_MAX
 }
 
+/// A plain pattern for the literal start of this one, if it has such a start.
+pub(super) fn start_of(pattern: &str) -> Option<String> {
+    let start = pattern.split(['%', '_', '\\']).next().filter(|start| !start.is_empty())?;
+    Some(format!("{start}%"))
+}
+
 pub(super) fn are_like(
     text: &ColumnarValue,
     pattern: &ColumnarValue,
     ignores_case: bool,
     count: usize,
-) -> Result<ColumnarValue> {
-    let plain_pattern = plain(pattern)?;
-    let patterns = texts(&plain_pattern)?;
+) -> Result<ArrayRef> {
+    let decoded_pattern = decoded(pattern)?;
+    let patterns = texts(&decoded_pattern)?;
     if patterns.0.iter().flatten().all(|pattern| is_plain(pattern, ignores_case)) {
-        return apply_cmp(if ignores_case { Operator::ILikeMatch } else { Operator::LikeMatch }, text, pattern);
+        let operator = if ignores_case { Operator::ILikeMatch } else { Operator::LikeMatch };
+        return apply_cmp(operator, text, pattern)?.into_array(count);
     }
 
-    let plain_text = plain(text)?;
+    let decoded_text = decoded(text)?;
     let is_hard = |pattern: &&str| !is_plain(pattern, ignores_case);
     let sources = Vec::from_iter(patterns.0.iter().map(|pattern| pattern.filter(is_hard).map(as_regex)));
     let rows = Rows {
         count,
-        texts: texts(&plain_text)?,
+        texts: texts(&decoded_text)?,
         patterns: Column(sources.iter().map(Option::as_deref).collect()),
         flags: Column::constant(if ignores_case { "si" } else { "s" }),
         wants_groups: false,
@@ -57,7 +64,7 @@ pub(super) fn are_like(
             (None, Some(text), Some(pattern)) => is_like(text, pattern, ignores_case).map(Some),
             _ => Ok(answer),
         });
-    Ok(ColumnarValue::Array(Arc::new(answers.collect::<Result<BooleanArray>>()?)))
+    Ok(Arc::new(answers.collect::<Result<BooleanArray>>()?))
 }
 
 fn is_like(text: &str, pattern: &str, ignores_case: bool) -> Result<bool> {
@@ -85,7 +92,7 @@ fn as_regex(pattern: &str) -> String {
         };
         regex_syntax::escape_into(literal.encode_utf8(&mut [0; 4]), &mut source);
     }
-    // Without these the search ends at the match, and can skip to where one may start.
+    // With no `^.*` in front the search can skip to where a match may start, and with no `.*` behind it can end there.
     let source = source.strip_prefix("^.*").unwrap_or(&source);
     source.strip_suffix(".*").map_or_else(|| format!("{source}$"), String::from)
 }
@@ -114,8 +121,7 @@ mod tests {
         let patterns = column(&["%", "%", "%_______", "%_______", "_", "a", "é", ".", "*", "\\"], 5);
         let [text, pattern] = [&texts, &patterns].map(|column| ColumnarValue::Array(Arc::new(column.clone())));
         for (ignores_case, expected) in [(false, like(&texts, &patterns)), (true, ilike(&texts, &patterns))] {
-            let answers =
-                are_like(&text, &pattern, ignores_case, texts.len()).unwrap().into_array(texts.len()).unwrap();
+            let answers = are_like(&text, &pattern, ignores_case, texts.len()).unwrap();
             assert_eq!(answers.as_boolean(), &expected.unwrap());
         }
     }

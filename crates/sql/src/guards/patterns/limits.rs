@@ -20,6 +20,10 @@ pub(super) fn parse_within_limits(source: &str) -> Result<Ast> {
     Ok(syntax)
 }
 
+pub(super) fn too_large(bytes_max: usize) -> DataFusionError {
+    invalid(format_args!("it would take more than {bytes_max} bytes"))
+}
+
 pub(super) fn invalid(cause: impl std::fmt::Display) -> DataFusionError {
     exec_datafusion_err!("the regular expression did not compile: {cause}")
 }
@@ -63,7 +67,7 @@ impl Visitor for Classes {
         match item {
             ClassSetItem::Perl(_) | ClassSetItem::Unicode(_) | ClassSetItem::Bracketed(_) => self.note_foldable(),
             ClassSetItem::Ascii(class) if class.negated => self.note_foldable(),
-            ClassSetItem::Range(range) if range.end.c as u32 - range.start.c as u32 > 1000 => self.note_foldable(),
+            ClassSetItem::Range(range) if range.end.c as u32 - range.start.c as u32 > 128 => self.note_foldable(),
             _ => {}
         }
         Ok(())

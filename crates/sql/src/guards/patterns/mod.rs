@@ -26,6 +26,6 @@ mod searcher;
 mod simulation;
 mod stepwise;
 
-pub(crate) use self::compiled::Patterns;
+pub(crate) use self::compiled::PatternCache;
 pub(super) use self::functions::{SEARCHES, Search};
 pub(super) use self::operators::{StoppableOperators, guard_operator, operator_functions};

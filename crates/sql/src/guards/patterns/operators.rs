@@ -5,9 +5,10 @@
 
 use std::sync::Arc;
 
-use arrow::array::AsArray;
+use arrow::array::{ArrayRef, AsArray};
 use arrow::compute::take;
 use arrow::datatypes::{DataType, Field, FieldRef};
+use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::utils::take_function_args;
 use datafusion::config::ConfigOptions;
@@ -15,12 +16,12 @@ use datafusion::error::Result;
 use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
 use datafusion::logical_expr::{
     ColumnarValue, Expr, Like, LogicalPlan, Operator, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl,
-    Signature, Volatility, binary_expr,
+    Signature, Volatility, binary_expr, lit,
 };
 use datafusion::optimizer::AnalyzerRule;
 use ringscan_datafusion_fixes::replace_parts;
 
-use super::columns::{Column, plain, texts};
+use super::columns::{Column, decoded, once_if_constant, texts};
 use super::functions::have_matches;
 use super::like::{self, PLAIN_BYTES_MAX};
 use super::rows::Rows;
@@ -59,7 +60,11 @@ pub(in crate::guards) fn guard_operator(expression: Expr) -> Transformed<Expr> {
     let Some(Operation { function, is_negated, text, pattern }) = Operation::needing_guard(&expression) else {
         return Transformed::no(expression);
     };
-    let call = ScalarUDF::from(function).call(vec![text.clone(), pattern.clone()]);
+    let start = function.test_of_start(text, pattern);
+    let mut call = ScalarUDF::from(function).call(vec![text.clone(), pattern.clone()]);
+    if let Some(start) = start {
+        call = start.and(call);
+    }
     Transformed::yes(if is_negated { !call } else { call })
 }
 
@@ -119,6 +124,15 @@ fn is_plain_regex(pattern: &str) -> bool {
     true
 }
 
+/// A struct's field counts too.
+fn is_column(text: &Expr) -> bool {
+    match text {
+        Expr::Cast(cast) => is_column(&cast.expr),
+        Expr::ScalarFunction(call) if call.name() == "get_field" => call.args.first().is_some_and(is_column),
+        other => matches!(other, Expr::Column(_)),
+    }
+}
+
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Stoppable {
     syntax: Syntax,
@@ -143,14 +157,28 @@ impl Stoppable {
         }
     }
 
-    fn matches(&self, text: &ColumnarValue, pattern: &ColumnarValue, count: usize) -> Result<ColumnarValue> {
+    /// `text LIKE 'start%'` for a pattern such as `start%__:__:__.___`. A scan can skip rows by that.
+    fn test_of_start(&self, text: &Expr, pattern: &Expr) -> Option<Expr> {
+        if self.syntax != Syntax::Like || self.ignores_case || !is_column(text) {
+            return None;
+        }
+        let (value, its_type) = match pattern {
+            Expr::Literal(value, _) => (value, value.data_type()),
+            Expr::Cast(cast) => (cast.expr.as_literal()?, cast.field.data_type().clone()),
+            _ => return None,
+        };
+        let start = ScalarValue::from(like::start_of(value.try_as_str()??)?).cast_to(&its_type).ok()?;
+        Some(text.clone().like(lit(start)))
+    }
+
+    fn matches(&self, text: &ColumnarValue, pattern: &ColumnarValue, count: usize) -> Result<ArrayRef> {
         if self.syntax == Syntax::Like {
             return like::are_like(text, pattern, self.ignores_case, count);
         }
-        let (text, pattern) = (plain(text)?, plain(pattern)?);
+        let (text, pattern) = (decoded(text)?, decoded(pattern)?);
         let flags = Column::constant(if self.ignores_case { "i" } else { "" });
         let rows = Rows { count, texts: texts(&text)?, patterns: texts(&pattern)?, flags, wants_groups: false };
-        Ok(ColumnarValue::Array(Arc::new(have_matches(&rows)?)))
+        Ok(Arc::new(have_matches(&rows)?))
     }
 }
 
@@ -201,8 +229,8 @@ impl ScalarUDFImpl for Stoppable {
         {
             let count = dictionary.values().len();
             let answers = self.matches(&ColumnarValue::Array(Arc::clone(dictionary.values())), pattern, count)?;
-            return Ok(ColumnarValue::Array(take(&answers.into_array(count)?, dictionary.keys(), None)?));
+            return Ok(ColumnarValue::Array(take(&answers, dictionary.keys(), None)?));
         }
-        self.matches(text, pattern, call.number_rows)
+        once_if_constant(&call, |count| self.matches(text, pattern, count))
     }
 }

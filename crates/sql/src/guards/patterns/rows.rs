@@ -41,7 +41,7 @@ impl<'a> Rows<'a> {
         Ok(answers)
     }
 
-    pub(super) fn searcher(&self, pattern: &str, flags: &str) -> Result<Searcher> {
+    fn searcher(&self, pattern: &str, flags: &str) -> Result<Searcher> {
         // A new searcher has a new meter, so rows that each have their own pattern would pass no other checkpoint.
         checkpoint()?;
         let pattern = match flags.replace('g', "").as_str() {

@@ -28,11 +28,6 @@ impl Searcher {
         Self { pattern, found, meter: Meter::default() }
     }
 
-    /// The most steps that one search of so many bytes takes.
-    pub(super) fn worst_steps(&self, bytes: usize) -> usize {
-        (bytes + 1).saturating_mul(self.pattern.weight).saturating_mul(1 + self.found.slots().len() / MARKS_PER_STEP)
-    }
-
     pub(super) fn is_match(&mut self, text: &str) -> Result<bool> {
         if self.may_go_unchecked(text.len())? {
             return Ok(self.pattern.regex.is_match(text));
@@ -52,8 +47,7 @@ impl Searcher {
 
     fn find(&mut self, text: &str, from: usize) -> Result<Option<Span>> {
         if self.may_go_unchecked(text.len() - from)? {
-            self.pattern.regex.search_captures(&Input::new(text).range(from..), &mut self.found);
-            return Ok(self.found.get_group(0));
+            return Ok(self.find_unchecked(text, from));
         }
         let start = match self.pattern.stepwise()?.find(text, from, &mut self.meter)? {
             Outcome::NoMatch => return Ok(None),
@@ -63,6 +57,20 @@ impl Searcher {
             Outcome::Unknown => from,
         };
         self.simulate(text, start)
+    }
+
+    fn find_unchecked(&mut self, text: &str, from: usize) -> Option<Span> {
+        let input = Input::new(text).range(from..);
+        if let Some(start) = &self.pattern.start {
+            start.search_captures(&input, &mut self.found);
+            let span = self.found.get_group(0)?;
+            if !text[span.end..].contains('\n') {
+                self.found.slots_mut()[1] = NonMaxUsize::new(text.len());
+                return self.found.get_group(0);
+            }
+        }
+        self.pattern.regex.search_captures(&input, &mut self.found);
+        self.found.get_group(0)
     }
 
     /// Sets `found` to a match whose place is known.
@@ -85,8 +93,9 @@ impl Searcher {
 
     /// Whether the library may search so many bytes. If so, its worst case is charged.
     fn may_go_unchecked(&mut self, bytes: usize) -> Result<bool> {
-        let steps = self.worst_steps(bytes);
-        if steps > UNCHECKED_STEPS_MAX {
+        let copying = 1 + self.found.slots().len() / MARKS_PER_STEP;
+        let steps = (bytes + 1).saturating_mul(self.pattern.weight).saturating_mul(copying);
+        if steps > UNCHECKED_STEPS_MAX || self.pattern.has_huge_table {
             return Ok(false);
         }
         self.meter.spend(steps)?;
@@ -128,6 +137,21 @@ mod tests {
         matches
     }
 
+    fn assert_finds_what_the_library_finds(source: &str, pattern: Pattern, random: &mut StdRng) {
+        let pattern = Arc::new(pattern);
+        for letters in [&["a", "b", " ", "\n"][..], &["a", "b", " ", "é", "É", "日"]].repeat(4) {
+            let text: String = (0..random.random_range(0..14)).map(|_| *letters.choose(random).unwrap()).collect();
+            let expected = Vec::from_iter(pattern.regex.captures_iter(&text).map(|it| Vec::from_iter(it.iter())));
+            let mut searcher = Searcher::new(Arc::clone(&pattern), true);
+            assert_eq!(all_matches(&mut searcher, &text), expected, "{source} in {text:?}");
+
+            let mut searcher = Searcher::new(Arc::clone(&pattern), false);
+            let spans = Vec::from_iter(all_matches(&mut searcher, &text).iter().map(|groups| groups[0]));
+            assert_eq!(spans, Vec::from_iter(expected.iter().map(|groups| groups[0])), "{source} in {text:?}");
+            assert_eq!(searcher.is_match(&text).unwrap(), !expected.is_empty(), "{source} in {text:?}");
+        }
+    }
+
     #[test]
     fn a_search_step_by_step_finds_what_the_library_finds() {
         let mut random = StdRng::seed_from_u64(1);
@@ -136,19 +160,21 @@ mod tests {
             let mut pattern = Pattern::compile(&source).unwrap();
             // The library is then given no more than a few bytes, so one text meets every way of searching.
             pattern.weight = UNCHECKED_STEPS_MAX / random.random_range(1..4) + 1;
-            let pattern = Arc::new(pattern);
-            for letters in [&["a", "b", " ", "\n"][..], &["a", "b", " ", "é", "É", "日"]].repeat(4) {
-                let text: String =
-                    (0..random.random_range(0..14)).map(|_| *letters.choose(&mut random).unwrap()).collect();
-                let expected = Vec::from_iter(pattern.regex.captures_iter(&text).map(|it| Vec::from_iter(it.iter())));
-                let mut searcher = Searcher::new(Arc::clone(&pattern), true);
-                assert_eq!(all_matches(&mut searcher, &text), expected, "{source} in {text:?}");
+            assert_finds_what_the_library_finds(&source, pattern, &mut random);
+        }
+    }
 
-                let mut searcher = Searcher::new(Arc::clone(&pattern), false);
-                let spans = Vec::from_iter(all_matches(&mut searcher, &text).iter().map(|groups| groups[0]));
-                assert_eq!(spans, Vec::from_iter(expected.iter().map(|groups| groups[0])), "{source} in {text:?}");
-                assert_eq!(searcher.is_match(&text).unwrap(), !expected.is_empty(), "{source} in {text:?}");
-            }
+    #[test]
+    fn leaving_out_the_rest_of_a_line_changes_no_match() {
+        let mut random = StdRng::seed_from_u64(1);
+        for _ in 0..300 {
+            let source = format!("^{}.*$", random_pattern(&mut random, 3));
+            let pattern = Pattern::compile(&source).unwrap();
+            assert!(pattern.start.is_some(), "{source}");
+            assert_finds_what_the_library_finds(&source, pattern, &mut random);
+        }
+        for source in "^(a)|b.*$ ^(a)(?s:.*)$ ^(a).+$ ^(a).*(?m:$) (?m:^)(a).*$ ^(a)(.*)$".split(' ') {
+            assert!(Pattern::compile(source).unwrap().start.is_none(), "{source}");
         }
     }
 }

@@ -9,9 +9,12 @@ use regex_automata::util::captures::Captures;
 use regex_automata::{Anchored, Input, MatchKind, Span};
 use regex_syntax::hir::Hir;
 
-use super::limits::invalid;
-use super::meter::Meter;
+use super::limits::{invalid, too_large};
+use super::meter::{Meter, checkpoint};
 use super::simulation::Simulation;
+
+/// The library's own limit is lower, but it makes no NFA for a list of words, and those may be a megabyte long.
+const NFA_BYTES_MAX: usize = 128 << 20;
 
 #[derive(Debug)]
 pub(super) struct Stepwise {
@@ -40,7 +43,9 @@ pub(super) enum Outcome<T> {
 impl Stepwise {
     pub(super) fn new(tree: &Hir, weight: usize) -> Result<Self> {
         let build = |automaton: thompson::Config, kind: MatchKind| {
-            let automaton = NFA::compiler().configure(automaton).build_from_hir(tree).map_err(invalid)?;
+            checkpoint()?;
+            let built = NFA::compiler().configure(automaton.nfa_size_limit(Some(NFA_BYTES_MAX))).build_from_hir(tree);
+            let automaton = built.map_err(|error| error.size_limit().map_or_else(|| invalid(&error), too_large))?;
             let settings = DFA::config().match_kind(kind).unicode_word_boundary(true).skip_cache_capacity_check(true);
             DFA::builder().configure(settings).build_from_nfa(automaton).map_err(invalid)
         };
