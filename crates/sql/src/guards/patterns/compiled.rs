@@ -5,11 +5,11 @@ use std::sync::{Arc, OnceLock};
 
 use datafusion::error::Result;
 use parking_lot::Mutex;
-use regex_automata::meta::Regex;
 use regex_syntax::hir::translate::Translator;
-use regex_syntax::hir::{Dot, Hir, HirKind, Look};
+use regex_syntax::hir::{Hir, HirKind};
 
-use super::limits::{invalid, parse_within_limits, too_large};
+use super::direct::Direct;
+use super::limits::{invalid, parse_within_limits};
 use super::meter::checkpoint;
 use super::stepwise::Stepwise;
 use crate::running::Tracked;
@@ -23,11 +23,9 @@ const TABLE_BYTES_MAX: usize = 256 << 20;
 
 #[derive(Debug)]
 pub(super) struct Pattern {
-    pub(super) regex: Regex,
+    pub(super) direct: Direct,
     /// The most steps that a search takes for each byte.
     pub(super) weight: usize,
-    /// For a pattern `^start.*$`, that of `^start`. Groups are much slower to find than the end of a line.
-    pub(super) start: Option<Regex>,
     /// Whether the library would fill a huge table before its first step, with a cell for each group in each state.
     pub(super) has_huge_table: bool,
     source: Arc<str>,
@@ -51,12 +49,12 @@ impl Pattern {
     pub(super) fn compile(source: &str) -> Result<Self> {
         checkpoint()?;
         let tree = translate(source)?;
-        let regex = build(&tree)?;
+        let weight = weight(&tree);
+        let direct = Direct::new(&tree, weight)?;
         Ok(Self {
-            weight: weight(&tree),
-            start: without_rest_of_line(&tree).as_ref().map(build).transpose()?,
-            has_huge_table: regex.captures_len().saturating_mul(regex.memory_usage()) > TABLE_BYTES_MAX,
-            regex,
+            weight,
+            has_huge_table: direct.groups().all_group_len().saturating_mul(direct.bytes()) > TABLE_BYTES_MAX,
+            direct,
             source: source.into(),
             stepwise: OnceLock::new(),
         })
@@ -74,20 +72,6 @@ impl Pattern {
 
 fn translate(source: &str) -> Result<Hir> {
     Translator::new().translate(source, &parse_within_limits(source)?).map_err(|error| invalid(error.kind()))
-}
-
-fn build(tree: &Hir) -> Result<Regex> {
-    checkpoint()?;
-    Regex::builder().build_from_hir(tree).map_err(|error| error.size_limit().map_or_else(|| invalid(&error), too_large))
-}
-
-fn without_rest_of_line(tree: &Hir) -> Option<Hir> {
-    let HirKind::Concat(parts) = tree.kind() else { return None };
-    let [start @ .., rest, end] = parts.as_slice() else { return None };
-    let HirKind::Repetition(rest) = rest.kind() else { return None };
-    let is_rest_of_line = rest.min == 0 && rest.max.is_none() && *rest.sub == Hir::dot(Dot::AnyCharExceptLF);
-    let is_anchored = start.first() == Some(&Hir::look(Look::Start)) && *end == Hir::look(Look::End);
-    (is_rest_of_line && is_anchored).then(|| Hir::concat(start.to_vec()))
 }
 
 /// At worst a search is at every place of the pattern at once. The parser has limited the depth.
@@ -129,7 +113,7 @@ impl PatternCache {
             *kept = Kept::default();
         }
         if kept.by_source.insert(Arc::clone(&pattern.source), Arc::clone(pattern)).is_none() {
-            kept.bytes += pattern.regex.memory_usage() + pattern.source.len() + SCRATCH_BYTES;
+            kept.bytes += pattern.direct.bytes() + pattern.source.len() + SCRATCH_BYTES;
         }
     }
 }

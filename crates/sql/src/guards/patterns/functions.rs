@@ -113,7 +113,7 @@ fn groups(rows: &Rows<'_>) -> Result<ArrayRef> {
 fn extracts(rows: &Rows<'_>, groups: &Column<i64>) -> Result<ArrayRef> {
     let extracts = rows.answers(|row, text, searcher| {
         let Some(asked) = groups.at(row) else { return Ok(None) };
-        let last = searcher.pattern.regex.captures_len() - 1;
+        let last = searcher.pattern.direct.groups().all_group_len() - 1;
         let Some(group) = usize::try_from(asked).ok().filter(|&group| group <= last) else {
             let pattern = rows.patterns.at(row).unwrap_or_default();
             return exec_err!("regexp_extract: '{pattern}' has the groups 0 to {last}, and not {asked}");

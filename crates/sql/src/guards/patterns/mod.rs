@@ -7,13 +7,15 @@
 //! | --- | --- |
 //! | `operators`, `like`, `functions` | Give SQL's operators and functions the results that DataFusion gives them |
 //! | `columns`, `rows` | Read their arguments |
-//! | `searcher` | Leaves a search to the library if it is sure to be short |
-//! | `stepwise`, `simulation` | Run the library's automata a byte at a time if it is not |
+//! | `searcher` | Chooses how to search one text |
+//! | `direct` | Leaves it to the `regex` library, if it is sure to be short |
+//! | `stepwise`, `simulation` | Run that library's automata a byte at a time, if it is not |
 //! | `meter` | Spaces the checkpoints |
 //! | `compiled`, `limits` | Compile a pattern once for a query, unless that alone would take long |
 
 mod columns;
 mod compiled;
+mod direct;
 mod functions;
 #[cfg(test)]
 mod functions_tests;

@@ -8,6 +8,7 @@ use regex_automata::util::primitives::NonMaxUsize;
 use regex_automata::{Anchored, Input, PatternID, Span};
 
 use super::compiled::Pattern;
+use super::direct::Scratch;
 use super::meter::{Meter, UNCHECKED_STEPS_MAX};
 use super::stepwise::Outcome;
 
@@ -19,18 +20,29 @@ pub(super) struct Searcher {
     /// The last match, with its groups if they were asked for.
     pub(super) found: Captures,
     pub(super) meter: Meter,
+    /// Taken from the pattern at the first direct search.
+    scratch: Option<Scratch>,
+}
+
+impl Drop for Searcher {
+    fn drop(&mut self) {
+        if let Some(scratch) = self.scratch.take() {
+            self.pattern.direct.give_back(scratch);
+        }
+    }
 }
 
 impl Searcher {
     pub(super) fn new(pattern: Arc<Pattern>, wants_groups: bool) -> Self {
-        let groups = pattern.regex.group_info().clone();
+        let groups = pattern.direct.groups().clone();
         let found = if wants_groups { Captures::all(groups) } else { Captures::matches(groups) };
-        Self { pattern, found, meter: Meter::default() }
+        Self { pattern, found, meter: Meter::default(), scratch: None }
     }
 
     pub(super) fn is_match(&mut self, text: &str) -> Result<bool> {
         if self.may_go_unchecked(text.len())? {
-            return Ok(self.pattern.regex.is_match(text));
+            let direct = &self.pattern.direct;
+            return Ok(direct.is_match(text, self.scratch.get_or_insert_with(|| direct.take_scratch())));
         }
         Ok(self.find(text, 0)?.is_some())
     }
@@ -47,7 +59,7 @@ impl Searcher {
 
     fn find(&mut self, text: &str, from: usize) -> Result<Option<Span>> {
         if self.may_go_unchecked(text.len() - from)? {
-            return Ok(self.find_unchecked(text, from));
+            return Ok(self.find_directly(&Input::new(text).range(from..)));
         }
         let start = match self.pattern.stepwise()?.find(text, from, &mut self.meter)? {
             Outcome::NoMatch => return Ok(None),
@@ -59,18 +71,9 @@ impl Searcher {
         self.simulate(text, start)
     }
 
-    fn find_unchecked(&mut self, text: &str, from: usize) -> Option<Span> {
-        let input = Input::new(text).range(from..);
-        if let Some(start) = &self.pattern.start {
-            start.search_captures(&input, &mut self.found);
-            let span = self.found.get_group(0)?;
-            if !text[span.end..].contains('\n') {
-                self.found.slots_mut()[1] = NonMaxUsize::new(text.len());
-                return self.found.get_group(0);
-            }
-        }
-        self.pattern.regex.search_captures(&input, &mut self.found);
-        self.found.get_group(0)
+    fn find_directly(&mut self, input: &Input<'_>) -> Option<Span> {
+        let direct = &self.pattern.direct;
+        direct.find(input, &mut self.found, self.scratch.get_or_insert_with(|| direct.take_scratch()))
     }
 
     /// Sets `found` to a match whose place is known.
@@ -79,7 +82,7 @@ impl Searcher {
             (*start, *end) = (NonMaxUsize::new(span.start), NonMaxUsize::new(span.end));
             self.found.set_pattern(Some(PatternID::ZERO));
         } else if self.may_go_unchecked(span.len())? {
-            self.pattern.regex.search_captures(&Input::new(text).span(span).anchored(Anchored::Yes), &mut self.found);
+            self.find_directly(&Input::new(text).span(span).anchored(Anchored::Yes));
         } else {
             return self.simulate(text, span.start);
         }
@@ -138,10 +141,10 @@ mod tests {
     }
 
     fn assert_finds_what_the_library_finds(source: &str, pattern: Pattern, random: &mut StdRng) {
-        let pattern = Arc::new(pattern);
+        let (pattern, library) = (Arc::new(pattern), regex_automata::meta::Regex::new(source).unwrap());
         for letters in [&["a", "b", " ", "\n"][..], &["a", "b", " ", "é", "É", "日"]].repeat(4) {
             let text: String = (0..random.random_range(0..14)).map(|_| *letters.choose(random).unwrap()).collect();
-            let expected = Vec::from_iter(pattern.regex.captures_iter(&text).map(|it| Vec::from_iter(it.iter())));
+            let expected = Vec::from_iter(library.captures_iter(&text).map(|it| Vec::from_iter(it.iter())));
             let mut searcher = Searcher::new(Arc::clone(&pattern), true);
             assert_eq!(all_matches(&mut searcher, &text), expected, "{source} in {text:?}");
 
@@ -165,16 +168,12 @@ mod tests {
     }
 
     #[test]
-    fn leaving_out_the_rest_of_a_line_changes_no_match() {
+    fn a_direct_search_finds_the_same_though_it_leaves_out_the_rest_of_a_line() {
         let mut random = StdRng::seed_from_u64(1);
-        for _ in 0..300 {
-            let source = format!("^{}.*$", random_pattern(&mut random, 3));
+        for (before, after) in [("^", ".*$"), ("", "")].repeat(300) {
+            let source = format!("{before}{}{after}", random_pattern(&mut random, 3));
             let pattern = Pattern::compile(&source).unwrap();
-            assert!(pattern.start.is_some(), "{source}");
             assert_finds_what_the_library_finds(&source, pattern, &mut random);
-        }
-        for source in "^(a)|b.*$ ^(a)(?s:.*)$ ^(a).+$ ^(a).*(?m:$) (?m:^)(a).*$ ^(a)(.*)$".split(' ') {
-            assert!(Pattern::compile(source).unwrap().start.is_none(), "{source}");
         }
     }
 }
