@@ -22,7 +22,7 @@ use datafusion::prelude::SessionContext;
 use ringscan::internal::Size;
 
 use super::growth::{GROWTHS, Growth};
-use super::pace::{FIRST_ROWS, in_slices};
+use super::pace::{SliceSize, in_slices};
 use super::patterns::{SEARCHES, Search, StoppableOperators, guard_operator, operator_functions};
 use crate::running::Tracked;
 
@@ -88,8 +88,7 @@ impl Bounded {
             return self.inner.invoke_with_args(call);
         }
         // An operator that is not paced, such as an exchange, calls it on a whole batch.
-        let mut allowed_rows = FIRST_ROWS;
-        let distances = in_slices(query, call.number_rows, &mut allowed_rows, |rows| {
+        let distances = in_slices(query, call.number_rows, &mut SliceSize::default(), |rows| {
             let args = call.args.iter().map(|argument| match argument {
                 ColumnarValue::Array(array) => ColumnarValue::Array(array.slice(rows.start, rows.len())),
                 scalar => scalar.clone(),

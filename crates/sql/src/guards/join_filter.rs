@@ -3,7 +3,6 @@
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{FieldRef, Schema};
@@ -15,9 +14,10 @@ use datafusion::physical_plan::joins::utils::JoinFilter;
 use datafusion::physical_plan::joins::{
     HashJoinExec, HashJoinExecBuilder, NestedLoopJoinExec, NestedLoopJoinExecBuilder,
 };
+use parking_lot::Mutex;
 
 use super::Plan;
-use super::pace::{FIRST_ROWS, in_slices};
+use super::pace::{SliceSize, in_slices};
 use crate::running::Tracked;
 
 /// Any other node stays as it is.
@@ -43,12 +43,12 @@ pub(super) fn guard(node: Plan, query: &Arc<Tracked>) -> Result<Plan> {
 struct Sliced {
     inner: Arc<dyn PhysicalExpr>,
     query: Arc<Tracked>,
-    allowed_rows: AtomicUsize,
+    size: Mutex<SliceSize>,
 }
 
 impl Sliced {
     fn new(inner: &Arc<dyn PhysicalExpr>, query: &Arc<Tracked>) -> Self {
-        Self { inner: Arc::clone(inner), query: Arc::clone(query), allowed_rows: FIRST_ROWS.into() }
+        Self { inner: Arc::clone(inner), query: Arc::clone(query), size: Mutex::default() }
     }
 }
 
@@ -58,11 +58,11 @@ impl PhysicalExpr for Sliced {
     }
 
     fn evaluate(&self, batch: &RecordBatch) -> Result<ColumnarValue> {
-        let mut allowed_rows = self.allowed_rows.load(Relaxed);
-        let passed = in_slices(&self.query, batch.num_rows(), &mut allowed_rows, |rows| {
+        let mut size = *self.size.lock();
+        let passed = in_slices(&self.query, batch.num_rows(), &mut size, |rows| {
             self.inner.evaluate(&batch.slice(rows.start, rows.len()))?.into_array(rows.len())
         });
-        self.allowed_rows.store(allowed_rows, Relaxed);
+        *self.size.lock() = size;
         passed.map(ColumnarValue::Array)
     }
 

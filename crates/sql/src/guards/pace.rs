@@ -18,28 +18,67 @@ use crate::adapt::compact;
 use crate::running::Tracked;
 
 const SLICE_TIME: Duration = Duration::from_millis(10);
-pub(super) const FIRST_ROWS: usize = 2;
+const FIRST_ROWS: usize = 2;
 const GROWTH_MAX: usize = 8;
+/// Slices that take longer than this are never made larger.
+const OVERHEAD_MAX: Duration = Duration::from_millis(250);
+/// Two slices took about as long if their times differ by less than this factor.
+const SAME_TIME_FACTOR: f64 = 1.4;
 
-/// The size of the next slice, after `rows` of the `allowed` ones took `time`.
-fn next_rows(allowed: usize, rows: usize, time: Duration) -> usize {
-    let in_time = (rows as f64 * SLICE_TIME.as_secs_f64() / time.as_secs_f64().max(1e-9)) as usize;
-    if time > SLICE_TIME { in_time.max(1) } else { in_time.min(rows.saturating_mul(GROWTH_MAX)).max(allowed) }
+#[derive(Debug, Clone, Copy)]
+pub(super) struct SliceSize {
+    allowed_rows: usize,
+    last_rows: usize,
+    last_time: Duration,
 }
 
-/// Works out a column of `rows` a slice at a time, with a checkpoint before each. `allowed` is kept up to date.
+impl Default for SliceSize {
+    fn default() -> Self {
+        Self { allowed_rows: FIRST_ROWS, last_rows: 0, last_time: Duration::ZERO }
+    }
+}
+
+impl SliceSize {
+    /// Sets the size of the next slice, after one of `rows` took `time`.
+    fn note(&mut self, rows: usize, time: Duration) {
+        let allowed_rows = self.rows_for_overhead(rows, time).unwrap_or_else(|| self.rows_in_time(rows, time));
+        *self = Self { allowed_rows, last_rows: rows, last_time: time };
+    }
+
+    fn rows_in_time(&self, rows: usize, time: Duration) -> usize {
+        let in_time = (rows as f64 * SLICE_TIME.as_secs_f64() / time.as_secs_f64().max(1e-9)) as usize;
+        if time > SLICE_TIME {
+            return in_time.max(1);
+        }
+        in_time.min(rows.saturating_mul(GROWTH_MAX)).max(self.allowed_rows)
+    }
+
+    /// A call may take long however few its rows are, as when it hashes a huge constant. Small slices would only repeat that work.
+    fn rows_for_overhead(&self, rows: usize, time: Duration) -> Option<usize> {
+        if !(SLICE_TIME / 2..=OVERHEAD_MAX).contains(&time) {
+            return None;
+        }
+        let (fewer, more) = (rows.min(self.last_rows), rows.max(self.last_rows));
+        let took_as_long = time.max(self.last_time) < time.min(self.last_time).mul_f64(SAME_TIME_FACTOR);
+        // Slices of one size tell nothing of that, so after two tiny ones a larger one is tried.
+        let is_stuck = fewer == more && more <= FIRST_ROWS;
+        (is_stuck || took_as_long && fewer <= more / 2).then_some(more.saturating_mul(2))
+    }
+}
+
+/// Works out a column of `rows` a slice at a time, with a checkpoint before each. `size` is kept up to date.
 pub(super) fn in_slices(
     query: &Tracked,
     rows: usize,
-    allowed: &mut usize,
+    size: &mut SliceSize,
     evaluate: impl Fn(Range<usize>) -> Result<ArrayRef>,
 ) -> Result<ArrayRef> {
     let (mut parts, mut start) = (Vec::new(), 0);
     while start < rows || parts.is_empty() {
         query.checkpoint()?;
-        let (end, began) = (rows.min(start.saturating_add(*allowed)), Instant::now());
+        let (end, began) = (rows.min(start.saturating_add(size.allowed_rows)), Instant::now());
         parts.push(evaluate(start..end)?);
-        *allowed = next_rows(*allowed, end - start, began.elapsed());
+        size.note(end - start, began.elapsed());
         start = end;
     }
     // A lone part is not copied.
@@ -50,9 +89,8 @@ pub(super) fn in_slices(
 pub(crate) fn evaluate(expression: &Arc<dyn PhysicalExpr>, batch: &RecordBatch) -> Result<ArrayRef> {
     let of_rows =
         |rows: Range<usize>| expression.evaluate(&batch.slice(rows.start, rows.len()))?.into_array(rows.len());
-    let mut allowed = FIRST_ROWS;
     match Tracked::current() {
-        Some(query) => in_slices(&query, batch.num_rows(), &mut allowed, of_rows),
+        Some(query) => in_slices(&query, batch.num_rows(), &mut SliceSize::default(), of_rows),
         None => of_rows(0..batch.num_rows()),
     }
 }
@@ -99,14 +137,14 @@ pub(super) struct Slicer {
     pace: Arc<Pace>,
     /// A batch, and the first of its rows that has not been handed on.
     rest: Option<(RecordBatch, usize)>,
-    allowed_rows: usize,
+    size: SliceSize,
     last_rows: usize,
     time_since_yield: Duration,
 }
 
 impl Slicer {
     pub(super) fn new(pace: Arc<Pace>) -> Self {
-        Self { pace, rest: None, allowed_rows: FIRST_ROWS, last_rows: 0, time_since_yield: Duration::ZERO }
+        Self { pace, rest: None, size: SliceSize::default(), last_rows: 0, time_since_yield: Duration::ZERO }
     }
 
     pub(super) fn poll_next(
@@ -127,7 +165,7 @@ impl Slicer {
     ) -> Poll<Option<Result<RecordBatch>>> {
         let time = self.pace.take_time();
         if self.last_rows > 0 {
-            self.allowed_rows = next_rows(self.allowed_rows, std::mem::take(&mut self.last_rows), time);
+            self.size.note(std::mem::take(&mut self.last_rows), time);
             self.time_since_yield += time;
         }
         // The other tasks of the runtime get their turn.
@@ -143,7 +181,7 @@ impl Slicer {
                 ended => return Poll::Ready(ended),
             },
         };
-        let end = batch.num_rows().min(start.saturating_add(self.allowed_rows));
+        let end = batch.num_rows().min(start.saturating_add(self.size.allowed_rows));
         let slice = slice_of(&batch, start..end);
         self.last_rows = end - start;
         self.rest = (end < batch.num_rows()).then_some((batch, end));
@@ -159,4 +197,41 @@ fn slice_of(batch: &RecordBatch, rows: Range<usize>) -> Result<RecordBatch> {
     let rows = UInt64Array::from_iter_values(rows.map(|row| row as u64));
     let columns = batch.columns().iter().map(|column| compact(&take(column, &rows, None)?));
     Ok(RecordBatch::try_new(batch.schema(), columns.collect::<Result<_, _>>()?)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The time of each slice of 20 batches, if a call takes `overhead` and `row_time` for each row.
+    fn slice_times(overhead: Duration, row_time: Duration) -> Vec<Duration> {
+        let (mut size, mut times) = (SliceSize::default(), Vec::new());
+        for mut rows_left in [8192; 20] {
+            while rows_left > 0 {
+                let rows = size.allowed_rows.min(rows_left);
+                let time = overhead + row_time * rows as u32;
+                size.note(rows, time);
+                times.push(time);
+                rows_left -= rows;
+            }
+        }
+        times
+    }
+
+    #[test]
+    fn a_call_that_is_slow_whatever_its_rows_gets_large_slices() {
+        for millis in [4, 7, 9, 11, 20, 200] {
+            let slices = slice_times(Duration::from_millis(millis), Duration::from_nanos(100)).len();
+            assert!(slices < 100, "{slices} slices of {millis} ms");
+        }
+    }
+
+    #[test]
+    fn slow_rows_get_short_slices() {
+        for micros in [10, 900, 3_000, 6_000, 30_000, 900_000] {
+            let row_time = Duration::from_micros(micros);
+            let longest = slice_times(Duration::ZERO, row_time).into_iter().max().unwrap();
+            assert!(longest <= (SLICE_TIME * 2).max(row_time * 2), "{longest:?} with rows of {row_time:?}");
+        }
+    }
 }

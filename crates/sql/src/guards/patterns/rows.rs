@@ -31,7 +31,9 @@ impl<'a> Rows<'a> {
                 continue;
             };
             let searcher = match &mut last {
-                Some((its_pattern, its_flags, searcher)) if is_same(its_pattern, pattern) && *its_flags == flags => {
+                Some((its_pattern, its_flags, searcher))
+                    if is_same(its_pattern, pattern) && is_same(its_flags, flags) =>
+                {
                     searcher
                 }
                 other => &mut other.insert((pattern, flags, self.searcher(pattern, flags)?)).2,
@@ -52,7 +54,7 @@ impl<'a> Rows<'a> {
     }
 }
 
-/// A long constant is not read again for each row.
+/// A constant is not compared again for each row. That is slow if it is long, and on some processors if it is empty.
 fn is_same(one: &str, other: &str) -> bool {
     std::ptr::eq(one, other) || one == other
 }
