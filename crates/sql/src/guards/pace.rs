@@ -13,6 +13,7 @@ use arrow::compute::{concat, take};
 use datafusion::error::Result;
 use datafusion::physical_expr::PhysicalExpr;
 use parking_lot::Mutex;
+use ringscan::internal::ThreadHandle;
 
 use crate::adapt::compact;
 use crate::running::Tracked;
@@ -25,24 +26,50 @@ const OVERHEAD_MAX: Duration = Duration::from_millis(250);
 /// Two slices took about as long if their times differ by less than this factor.
 const SAME_TIME_FACTOR: f64 = 1.4;
 
+#[derive(Debug, Clone, Copy, Default)]
+struct Time {
+    elapsed: Duration,
+    /// Unlike the elapsed time, this does not grow while other threads have the processor.
+    processor: Duration,
+}
+
+/// It must be read on the thread that started it.
+#[derive(Debug)]
+struct Timer {
+    thread: ThreadHandle,
+    began: (Instant, Duration),
+}
+
+impl Timer {
+    fn start() -> Self {
+        let thread = ThreadHandle::current();
+        Self { thread, began: (Instant::now(), thread.processor_time()) }
+    }
+
+    fn read(&self) -> Time {
+        Time { elapsed: self.began.0.elapsed(), processor: self.thread.processor_time().saturating_sub(self.began.1) }
+    }
+}
+
 #[derive(Debug, Clone, Copy)]
 pub(super) struct SliceSize {
     allowed_rows: usize,
     last_rows: usize,
-    last_time: Duration,
+    last_processor_time: Duration,
 }
 
 impl Default for SliceSize {
     fn default() -> Self {
-        Self { allowed_rows: FIRST_ROWS, last_rows: 0, last_time: Duration::ZERO }
+        Self { allowed_rows: FIRST_ROWS, last_rows: 0, last_processor_time: Duration::ZERO }
     }
 }
 
 impl SliceSize {
     /// Sets the size of the next slice, after one of `rows` took `time`.
-    fn note(&mut self, rows: usize, time: Duration) {
-        let allowed_rows = self.rows_for_overhead(rows, time).unwrap_or_else(|| self.rows_in_time(rows, time));
-        *self = Self { allowed_rows, last_rows: rows, last_time: time };
+    fn note(&mut self, rows: usize, time: Time) {
+        let allowed_rows =
+            self.rows_for_overhead(rows, time.processor).unwrap_or_else(|| self.rows_in_time(rows, time.elapsed));
+        *self = Self { allowed_rows, last_rows: rows, last_processor_time: time.processor };
     }
 
     fn rows_in_time(&self, rows: usize, time: Duration) -> usize {
@@ -59,7 +86,8 @@ impl SliceSize {
             return None;
         }
         let (fewer, more) = (rows.min(self.last_rows), rows.max(self.last_rows));
-        let took_as_long = time.max(self.last_time) < time.min(self.last_time).mul_f64(SAME_TIME_FACTOR);
+        let took_as_long =
+            time.max(self.last_processor_time) < time.min(self.last_processor_time).mul_f64(SAME_TIME_FACTOR);
         // Slices of one size tell nothing of that, so after two tiny ones a larger one is tried.
         let is_stuck = fewer == more && more <= FIRST_ROWS;
         (is_stuck || took_as_long && fewer <= more / 2).then_some(more.saturating_mul(2))
@@ -76,9 +104,9 @@ pub(super) fn in_slices(
     let (mut parts, mut start) = (Vec::new(), 0);
     while start < rows || parts.is_empty() {
         query.checkpoint()?;
-        let (end, began) = (rows.min(start.saturating_add(size.allowed_rows)), Instant::now());
+        let (end, timer) = (rows.min(start.saturating_add(size.allowed_rows)), Timer::start());
         parts.push(evaluate(start..end)?);
-        size.note(end - start, began.elapsed());
+        size.note(end - start, timer.read());
         start = end;
     }
     // A lone part is not copied.
@@ -108,8 +136,8 @@ pub(super) struct Pace(Mutex<Stopwatch>);
 
 #[derive(Debug, Default)]
 struct Stopwatch {
-    running_since: Option<Instant>,
-    time: Duration,
+    running: Option<Timer>,
+    time: Time,
 }
 
 impl Pace {
@@ -122,13 +150,15 @@ impl Pace {
 
     /// Returns whether it was running.
     fn set_running(&self, is_running: bool) -> bool {
-        let (mut watch, now) = (self.0.lock(), Instant::now());
-        let since = std::mem::replace(&mut watch.running_since, is_running.then_some(now));
-        watch.time += since.map_or(Duration::ZERO, |since| now - since);
-        since.is_some()
+        let mut watch = self.0.lock();
+        let Some(timer) = std::mem::replace(&mut watch.running, is_running.then(Timer::start)) else { return false };
+        let time = timer.read();
+        watch.time.elapsed += time.elapsed;
+        watch.time.processor += time.processor;
+        true
     }
 
-    fn take_time(&self) -> Duration {
+    fn take_time(&self) -> Time {
         std::mem::take(&mut self.0.lock().time)
     }
 }
@@ -166,7 +196,7 @@ impl Slicer {
         let time = self.pace.take_time();
         if self.last_rows > 0 {
             self.size.note(std::mem::take(&mut self.last_rows), time);
-            self.time_since_yield += time;
+            self.time_since_yield += time.elapsed;
         }
         // The other tasks of the runtime get their turn.
         if self.time_since_yield > SLICE_TIME {
@@ -210,7 +240,7 @@ mod tests {
             while rows_left > 0 {
                 let rows = size.allowed_rows.min(rows_left);
                 let time = overhead + row_time * rows as u32;
-                size.note(rows, time);
+                size.note(rows, Time { elapsed: time, processor: time });
                 times.push(time);
                 rows_left -= rows;
             }
@@ -223,6 +253,16 @@ mod tests {
         for millis in [4, 7, 9, 11, 20, 200] {
             let slices = slice_times(Duration::from_millis(millis), Duration::from_nanos(100)).len();
             assert!(slices < 100, "{slices} slices of {millis} ms");
+        }
+    }
+
+    #[test]
+    fn waiting_for_the_processor_makes_no_slice_larger() {
+        let mut size = SliceSize::default();
+        for _ in 0..20 {
+            let processor = Duration::from_micros(50) * size.allowed_rows as u32;
+            size.note(size.allowed_rows, Time { elapsed: processor + Duration::from_millis(40), processor });
+            assert!(size.allowed_rows <= FIRST_ROWS, "{size:?}");
         }
     }
 
