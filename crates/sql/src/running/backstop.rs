@@ -13,6 +13,8 @@ use super::{Host, Stopped, Tracked};
 const SPARE_BYTES: usize = 16 << 20;
 const PROCESS_BYTES: usize = 24 << 20;
 const BYTES_PER_CORE: usize = 8 << 20;
+/// The process is close to the formula from this far below the point at which a query is evicted.
+const CLOSE_BYTES: usize = 48 << 20;
 /// A query with less than this holds no memory to speak of.
 const NOTABLE_BYTES: usize = 1 << 20;
 /// The process counts as near its limit from this many hundredths of it.
@@ -28,12 +30,18 @@ pub(super) fn heap_bytes_max(memory_bytes: usize, cores: usize, queries: usize) 
 pub(super) struct Backstop {
     process_bytes_max: usize,
     rests_until: Instant,
+    /// Whether the last look found the process close to the formula.
+    pub(super) is_close: bool,
 }
 
 impl Backstop {
     /// For a process that may have so much memory.
     pub(super) fn new(memory_bytes: usize) -> Self {
-        Self { process_bytes_max: memory_bytes / 100 * NEAR_LIMIT_PERCENT, rests_until: Instant::now() }
+        Self {
+            process_bytes_max: memory_bytes / 100 * NEAR_LIMIT_PERCENT,
+            rests_until: Instant::now(),
+            is_close: false,
+        }
     }
 
     /// Returns whether some stopped query still has blocks in files, whose pages must go on being released.
@@ -56,6 +64,7 @@ impl Backstop {
             // What was freed must not come on top of what the next query holds.
             trim(is_tight);
         }
+        self.is_close = false;
         if is_tight {
             self.keep_to_formula(&queries, host);
         }
@@ -76,9 +85,11 @@ impl Backstop {
         let usage = Usage::of(queries, host.cores);
         let bytes_max = heap_bytes_max(host.budget.bytes_max, host.cores, usage.queries)
             .saturating_add(host.pool_bytes + PROCESS_BYTES);
+        let process_bytes = limits::anonymous_bytes();
+        self.is_close = process_bytes.saturating_add(CLOSE_BYTES) > bytes_max;
         if usage.bytes > host.budget.bytes_max / 3 * 2
             && Instant::now() >= self.rests_until
-            && limits::anonymous_bytes() > bytes_max
+            && process_bytes > bytes_max
             && usage.evict_worst(host.budget.bytes_max)
         {
             self.rests_until = Instant::now() + UNWINDING_TIME;

@@ -14,6 +14,8 @@ use super::backstop::Backstop;
 use super::lanes::Niceness;
 
 const TICK: Duration = Duration::from_millis(10);
+/// In a whole tick, queries can fill most of what the formula leaves for growth.
+const TICK_CLOSE_TO_FORMULA: Duration = Duration::from_millis(2);
 /// Queries that need no more than this of each core go before all others.
 const SHORTEST_TIME: Duration = Duration::from_millis(15);
 /// A query that has been stopped may hold its memory for about this long.
@@ -52,7 +54,8 @@ fn watch(host: &Weak<Host>) {
         if is_needed {
             last_needed = Instant::now();
         }
-        if last_needed.elapsed() < LINGER { thread::sleep(TICK) } else { thread::park() }
+        let tick = if backstop.is_close { TICK_CLOSE_TO_FORMULA } else { TICK };
+        if last_needed.elapsed() < LINGER { thread::sleep(tick) } else { thread::park() }
     }
 }
 
