@@ -22,9 +22,9 @@ const NEAR_LIMIT_PERCENT: usize = 95;
 /// How long a stopped query gets to give its memory back, before another is stopped for the same shortage.
 const UNWINDING_TIME: Duration = Duration::from_millis(100);
 
-/// The heap that so many queries may hold together.
-pub(super) fn heap_bytes_max(memory_bytes: usize, cores: usize, queries: usize) -> usize {
-    memory_bytes.saturating_add(SPARE_BYTES + BYTES_PER_CORE * cores * queries)
+/// The heap that one query may hold.
+pub(super) fn heap_bytes_max(memory_bytes: usize, cores: usize) -> usize {
+    memory_bytes.saturating_add(SPARE_BYTES + BYTES_PER_CORE * cores)
 }
 
 pub(super) struct Backstop {
@@ -83,8 +83,9 @@ impl Backstop {
     /// An allocator rounds blocks up and leaves gaps between them, so a process may hold a third more than its queries do.
     fn keep_to_formula(&mut self, queries: &[&Tracked], host: &Host) {
         let usage = Usage::of(queries, host.cores);
-        let bytes_max = heap_bytes_max(host.budget.bytes_max, host.cores, usage.queries)
-            .saturating_add(host.pool_bytes + PROCESS_BYTES);
+        // A small query's unused allowance is not lent to a large one, since it goes the moment that the small one ends.
+        let allowances = SPARE_BYTES + PROCESS_BYTES + 2 * usage.allowed_bytes;
+        let bytes_max = host.budget.bytes_max.saturating_add(host.pool_bytes + allowances);
         let process_bytes = limits::anonymous_bytes();
         self.is_close = process_bytes.saturating_add(CLOSE_BYTES) > bytes_max;
         if usage.bytes > host.budget.bytes_max / 3 * 2
@@ -114,8 +115,6 @@ pub(super) fn keep_within(queries: &[&Tracked], memory_bytes: usize, cores: usiz
 /// What some queries hold together.
 #[derive(Default)]
 struct Usage<'a> {
-    /// Those that hold more than [`NOTABLE_BYTES`].
-    queries: usize,
     bytes: usize,
     /// The part of that within half of each query's allowance. The other half is for what the allocator keeps.
     allowed_bytes: usize,
@@ -133,7 +132,6 @@ impl<'a> Usage<'a> {
         for &query in queries.iter().filter(|query| query.check().is_ok()) {
             let (bytes, reserved_bytes) = (query.heap.bytes(), query.counts.reserved_bytes.load(Relaxed) as usize);
             let excess_bytes = bytes.saturating_sub(reserved_bytes).saturating_sub(BYTES_PER_CORE * cores);
-            usage.queries += usize::from(bytes > NOTABLE_BYTES);
             usage.bytes += bytes;
             usage.allowed_bytes += bytes.min(BYTES_PER_CORE * cores / 2);
             usage.excess_bytes += excess_bytes;

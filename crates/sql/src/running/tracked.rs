@@ -84,7 +84,7 @@ impl Tracked {
     pub(super) fn new(host: &Arc<Host>, id: u64, caller: &Caller, text: &str, timeout: Option<Duration>) -> Self {
         let memory_bytes_max = host.budget.bytes_max.min(caller.memory_bytes_max());
         let (is_guarded, now) = (caller.is_isolated || timeout.is_some(), Instant::now());
-        let heap_bytes_max = backstop::heap_bytes_max(memory_bytes_max, host.cores, 1);
+        let heap_bytes_max = backstop::heap_bytes_max(memory_bytes_max, host.cores);
         let progress = Progress {
             state: QueryState::Planning,
             since: now,
