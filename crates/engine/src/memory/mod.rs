@@ -21,6 +21,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Instant;
 
+use ringscan_buffer_pool::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use ringscan_buffer_pool::{Frame, Grower, HUGE_PAGE_BYTES, Pace, Pool, PoolStats, limits};
 
 pub(crate) use self::admission::{Admission, Parked, Permit};
@@ -45,6 +46,8 @@ const MORSEL_BYTES_MAX: usize = 256 << 20;
 const DECLINES_MAX: usize = 64;
 /// Nothing is packed while the engine is over its budget by this part of it.
 const OVERSHOOT_PARTS: usize = 16;
+/// Pages that are partly free may take the engine over its budget by this part of it. Past that, they are emptied.
+const SCATTER_PARTS: usize = 8;
 
 /// When the pool faults its memory in. First touch can be slower than the disk.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -77,6 +80,8 @@ pub(crate) struct Memory {
     cache: Arc<dyn Evict>,
     grower: Grower,
     growth: MemoryGrowth,
+    /// What has been evicted for the heap's sake since that last freed any memory.
+    evicted_in_vain_bytes: AtomicUsize,
 }
 
 impl Memory {
@@ -98,6 +103,7 @@ impl Memory {
             cache,
             grower: Grower::spawn(pool.clone())?,
             growth,
+            evicted_in_vain_bytes: AtomicUsize::new(0),
             pool,
         })
     }
@@ -213,28 +219,35 @@ impl Memory {
     }
 
     /// Packs, and then evicts, until frames and heap charges fit the budget, or nothing more can go.
-    ///
-    /// The pool keeps up to half the budget resident for reads to cycle through, even while it is free. Heap entries,
-    /// such as dictionaries, have to fit beside that too, and only evicting those helps.
     pub(crate) fn evict_to_budget(&self) {
         let mut declines_left = DECLINES_MAX;
         loop {
             let pool = self.pool.stats();
             let has_too_many_frames = pool.frame_bytes + pool.charged_bytes > pool.budget_bytes;
-            let has_too_much_heap =
-                pool.resident_bytes.min(pool.budget_bytes / 2) + pool.charged_bytes > pool.budget_bytes;
-            if !has_too_many_frames && !has_too_much_heap {
+            if !has_too_many_frames && !has_no_room_for_heap(pool) {
                 return;
             }
             if has_too_many_frames && self.pack_some(&mut declines_left) {
                 continue;
             }
             let Some(evicted_bytes) = self.cache.evict(self.pressure()) else { return };
-            let freed_heap_bytes = pool.charged_bytes.saturating_sub(self.pool.stats().charged_bytes);
-            if !has_too_many_frames && freed_heap_bytes < evicted_bytes / 2 {
+            if !has_too_many_frames && self.is_evicting_in_vain(pool, evicted_bytes) {
                 return;
             }
         }
+    }
+
+    /// Notes an eviction for the heap's sake, and tells whether too many in a row have freed no memory.
+    ///
+    /// One that frees none is usual: a dictionary can go only after the chunks that use it, and a page only after all
+    /// its frames. But the memory may also be pinned by running queries, and then the cache is emptied for nothing.
+    fn is_evicting_in_vain(&self, before: PoolStats, evicted_bytes: usize) -> bool {
+        let freed_bytes = before.counted_bytes().saturating_sub(self.pool.stats().counted_bytes());
+        if freed_bytes >= evicted_bytes / 2 {
+            self.evicted_in_vain_bytes.store(0, Relaxed);
+            return false;
+        }
+        self.evicted_in_vain_bytes.fetch_add(evicted_bytes, Relaxed) > before.budget_bytes / 2
     }
 
     pub(crate) fn pressure(&self) -> Pressure {
@@ -263,4 +276,14 @@ impl Memory {
             self.grower.want(self.pool.stats().headroom_bytes(), Pace::Full);
         }
     }
+}
+
+/// Whether heap entries, such as dictionaries, do not fit beside the pool's pages, some of which may be free.
+///
+/// The pool keeps up to half the budget resident for reads to cycle through. It gives back the rest in whole pages, so
+/// a few small frames can keep much of that resident too.
+fn has_no_room_for_heap(pool: PoolStats) -> bool {
+    let kept_bytes = pool.resident_bytes.min(pool.budget_bytes / 2);
+    kept_bytes + pool.charged_bytes > pool.budget_bytes
+        || pool.counted_bytes() > pool.budget_bytes + pool.budget_bytes / SCATTER_PARTS
 }

@@ -203,3 +203,16 @@ fn dictionaries_that_callers_hold_count_towards_their_share_and_leave_the_cache_
         );
     }
 }
+
+#[test]
+fn dictionaries_that_follow_plain_columns_make_the_pool_give_back_pages() {
+    let (folder, engine) = (Folder::new(), engine(32));
+    drain(&engine, &folder.numbers("plain.arrow", 16), &ScanOptions::new());
+    for at in 0..48 {
+        let words = DictionaryArray::new(Int8Array::from(vec![0; 100]), strings(["w".repeat(MIB)]));
+        let path = folder.write(&format!("{at}.arrow"), &[batch([("word", Arc::new(words))])]);
+        scan(&engine, path, &ScanOptions::new()).unwrap();
+        // The budget, the eighth that partly free pages may add, and the dictionary that was pinned last.
+        assert!(engine.stats().resident_bytes <= (32 + 4 + 1) * MIB, "file {at}: {}", engine.stats());
+    }
+}
