@@ -144,7 +144,8 @@ pub(super) fn run(settings: &Settings) -> Result<()> {
         nearest.formula_mib(),
         nearest.queries
     );
-    ensure!(reloads > 0 && nearest.share() <= 1.0, "the server has not reloaded, or has outgrown the formula");
+    ensure!(reloads > 0, "the server has not reloaded");
+    ensure!(nearest.share() <= 1.0, "the server has outgrown the formula");
     check_flat("resident MiB", &samples)?;
     check_at_rest(&server, at_start)
 }
