@@ -83,9 +83,7 @@ impl Backstop {
     /// An allocator rounds blocks up and leaves gaps between them, so a process may hold a third more than its queries do.
     fn keep_to_formula(&mut self, queries: &[&Tracked], host: &Host) {
         let usage = Usage::of(queries, host.cores);
-        // A small query's unused allowance is not lent to a large one, since it goes the moment that the small one ends.
-        let allowances = SPARE_BYTES + PROCESS_BYTES + 2 * usage.allowed_bytes;
-        let bytes_max = host.budget.bytes_max.saturating_add(host.pool_bytes + allowances);
+        let bytes_max = host.budget.bytes_max.saturating_add(host.pool_bytes + allowance_bytes(queries, host.cores));
         let process_bytes = limits::anonymous_bytes();
         self.is_close = process_bytes.saturating_add(CLOSE_BYTES) > bytes_max;
         if usage.bytes > host.budget.bytes_max / 3 * 2
@@ -96,6 +94,13 @@ impl Backstop {
             self.rests_until = Instant::now() + UNWINDING_TIME;
         }
     }
+}
+
+/// What the process may hold besides the pool and the query memory, before a query is evicted.
+///
+/// A small query's unused allowance is not lent to a large one, since it goes the moment that the small one ends.
+pub(super) fn allowance_bytes(queries: &[&Tracked], cores: usize) -> usize {
+    SPARE_BYTES + PROCESS_BYTES + 2 * Usage::of(queries, cores).allowed_bytes
 }
 
 pub(super) fn keep_within(queries: &[&Tracked], memory_bytes: usize, cores: usize) {

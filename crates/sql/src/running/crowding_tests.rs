@@ -15,7 +15,7 @@ use futures::channel::oneshot;
 use futures::{StreamExt, stream};
 use tokio::runtime::Handle;
 
-use super::backstop::{Backstop, keep_within};
+use super::backstop::{Backstop, allowance_bytes, keep_within};
 use super::stages::CROWDED_OUT;
 use super::*;
 use crate::batch_size::PlanShape;
@@ -73,6 +73,14 @@ fn a_process_near_its_limit_loses_its_largest_query_and_no_small_one() {
     assert_eq!(are_running(), [true; 3]);
     Backstop::new(MIB).look(&queries, &begun.host);
     assert_eq!(are_running(), [true, false, true]);
+}
+
+#[test]
+fn a_small_query_lends_no_allowance_to_a_large_one() {
+    let begun = session().begin("", None).unwrap();
+    let [(small, _a), (large, _b)] = [2, 60].map(|mib| holding(&begun.host, &begun.query, mib, 0));
+    let allowance_mib = |queries: &[&Tracked]| allowance_bytes(queries, 4) / MIB;
+    assert_eq!([allowance_mib(&[]), allowance_mib(&[&large]), allowance_mib(&[&large, &small])], [40, 72, 76]);
 }
 
 #[tokio::test]
