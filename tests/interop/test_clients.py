@@ -104,6 +104,17 @@ def test_the_catalog_calls_are_answered(start):
     assert (group_by, outer_joins, unions, transactions) == (3, 6, 3, False)
 
 
+def test_a_call_with_a_huge_pattern_list_or_option_is_refused(start):
+    client = flight.connect(start("serve", *EVENTS).url)
+    long_pattern = command("CommandGetTables", field(3, "%" * 4000 + "e_ents"))
+    assert fetch(client, long_pattern)["table_name"].to_pylist() == ["events"]
+    for call, number, value in [("Tables", 3, "%_"), ("DbSchemas", 2, "%_"), ("SqlInfo", 1, "\0\1")]:
+        with pytest.raises(pa.ArrowInvalid, match="may have 4096"):
+            fetch(client, command(f"CommandGet{call}", field(number, value * 2_000_000)))
+    with pytest.raises(pa.ArrowInvalid, match="may have 4096"):
+        list(client.do_action(("SetSessionOptions", field(1, field(1, "x" * 5000)))))
+
+
 def test_a_password_a_catalog_and_polling_work(start):
     for token in "", "open-sesame":
         server = start("serve", *EVENTS, environment={"RINGSCAN_TOKEN": token})

@@ -12,7 +12,8 @@ from xml.sax.saxutils import escape
 import numpy as np
 import pyarrow as pa
 import pytest
-from conftest import eventually, failure, output
+from conftest import SAMPLE, command, eventually, failure, field, output
+from pyarrow import flight
 
 MIB = 1 << 20
 
@@ -189,6 +190,21 @@ def test_a_clients_query_lists_its_table_once_and_workers_ask_for_no_object(stor
     assert (store.count("LIST"), store.count("GET")) == (1, 0) and store.count("HEAD") <= 1
     store.objects["t/new.arrow"] = arrow_file([100])
     assert server.values("SELECT sum(n) FROM t") == [20_000]
+
+
+def test_listing_tables_opens_only_those_asked_for_and_has_a_time_limit(store, start):
+    store.objects["t/a.arrow"], with_columns = arrow_file([7]), bytes([5 << 3, 1])
+    server = start("serve", "--table", "t=s3://data/t", "--table", f"events={SAMPLE}", "--query-timeout", "3s")
+    client, lists_before = flight.connect(server.url), store.count("LIST")
+    store.interfere = lambda kind, start: time.sleep(20)
+
+    def tables(pattern):
+        ticket = flight.Ticket(command("CommandGetTables", field(3, pattern) + with_columns))
+        return client.do_get(ticket).read_all()["table_name"].to_pylist()
+
+    assert tables("ev%") == ["events"] and store.count("LIST") == lists_before
+    with pytest.raises(flight.FlightTimedOutError, match="listing the tables took longer"):
+        tables("%")
 
 
 def test_a_client_can_ask_for_each_rows_object(store, start):

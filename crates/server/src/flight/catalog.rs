@@ -80,15 +80,17 @@ async fn tables(session: &Session, mut asked: CommandGetTables, types: Types) ->
             *kind = TABLE.into();
         }
     }
-    let is_asked_for = |(name, kind): &(String, &str)| {
-        let matches = |pattern| like(&StringArray::from(vec![&**name]), &StringArray::new_scalar(pattern));
-        (asked.table_types.is_empty() || asked.table_types.iter().any(|asked| asked == kind))
-            && asked
-                .table_name_filter_pattern
-                .as_ref()
-                .is_none_or(|pattern| matches(pattern).is_ok_and(|it| it.value(0)))
-    };
-    let wanted: Vec<_> = kinds(session).await.into_iter().filter(is_asked_for).collect();
+    let kinds = kinds(session).await;
+    // The pattern is compiled once, for all the names.
+    let pattern = StringArray::new_scalar(asked.table_name_filter_pattern.as_deref().unwrap_or("%"));
+    let table_names = StringArray::from_iter_values(kinds.iter().map(|(name, _)| name));
+    let matches = like(&table_names, &pattern).map_err(|error| Status::invalid_argument(error.to_string()))?;
+    let mut wanted = Vec::new();
+    for ((name, kind), is_match) in kinds.into_iter().zip(matches.values()) {
+        if is_match && (asked.table_types.is_empty() || asked.table_types.iter().any(|asked| asked == kind)) {
+            wanted.push((name, kind));
+        }
+    }
     let has_columns = asked.include_schema;
     let described: Vec<_> = wanted.iter().map(|(name, _)| columns_of(session, name, has_columns)).collect();
     let described: Vec<_> = stream::iter(described).buffered(TABLES_OPENED_AT_ONCE).collect().await;

@@ -33,6 +33,10 @@ const CLOSE: &str = "ClosePreparedStatement";
 const PLAIN_TYPES: &str = "ringscan-plain-types";
 /// A batch of parameters comes after its schema, and perhaps some dictionaries.
 const PARAMETER_MESSAGES_MAX: usize = 64;
+/// A call about the catalog or a session is no query, so it has no checkpoints, and its memory is not counted.
+const SMALL_CALL_BYTES_MAX: usize = 4 << 10;
+/// The type of every catalog call has this in its name.
+const CATALOG_CALL: &str = ".CommandGet";
 
 type Answer<T> = Result<Response<T>, Status>;
 type Many<T> = BoxStream<'static, Result<T, Status>>;
@@ -51,8 +55,20 @@ fn many<T: Send + 'static>(items: impl IntoIterator<Item = T, IntoIter: Send + '
     Ok(Response::new(stream::iter(items).map(Ok).boxed()))
 }
 
+fn check_is_small(call: &[u8]) -> Result<(), Status> {
+    if call.len() > SMALL_CALL_BYTES_MAX {
+        let message = format!("the call has {} bytes, and may have {SMALL_CALL_BYTES_MAX}", call.len());
+        return Err(Status::invalid_argument(message));
+    }
+    Ok(())
+}
+
 fn command(bytes: &[u8]) -> Result<Command, Status> {
-    Command::try_from(Any::decode(bytes).map_err(malformed)?).map_err(malformed)
+    let message = Any::decode(bytes).map_err(malformed)?;
+    if message.type_url.contains(CATALOG_CALL) {
+        check_is_small(&message.value)?;
+    }
+    Command::try_from(message).map_err(malformed)
 }
 
 fn unpack<T: ProstMessageExt>(body: &[u8]) -> Result<T, Status> {
@@ -227,7 +243,10 @@ impl FlightService for Service {
                 caller.lasting.bindings.lock().remove(Statement::decode(handle).unwrap_or_default().key);
                 return many([]);
             }
-            SET_OPTIONS => actions::set_options(&caller.session, &body).map_err(malformed)?,
+            SET_OPTIONS => {
+                check_is_small(&body)?;
+                actions::set_options(&caller.session, &body).map_err(malformed)?
+            }
             GET_OPTIONS => actions::get_options(&caller.session),
             CLOSE_SESSION => actions::close_session(),
             _ => return refused(),
